@@ -1,0 +1,1 @@
+"""What every operation shares: argument checks, logical dims, layout and the choice of path."""

@@ -1,0 +1,153 @@
+"""Argument checks. Each takes the operation's name first, so that its message can start with it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from numbers import Integral
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .types import Ints, Pair
+
+FLOAT_DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+
+
+def logical_shape(x: Pair) -> tuple[int, ...]:
+    """The shape of the complex tensor that `x` stands for."""
+    return tuple(x.shape[:-1])
+
+
+def check_pair(op: str, name: str, x: object) -> None:
+    if isinstance(x, Tensor) and x.is_floating_point() and x.ndim > 0 and x.shape[-1] == 2:
+        return
+    wanted = f"{op}: `{name}` must be a pair tensor (floating point, last axis of size 2)"
+    if not isinstance(x, Tensor):
+        raise TypeError(
+            f"{wanted}, but got {type(x).__name__}. "
+            "Make one with pairnn.from_complex or pairnn.from_real."
+        )
+    if x.is_complex():
+        raise TypeError(f"{wanted}, but has dtype {x.dtype}. Convert it with pairnn.from_complex.")
+    if not x.is_floating_point():
+        raise TypeError(f"{wanted}, but has dtype {x.dtype}. Convert it with .float().")
+    raise ValueError(
+        f"{wanted}, but has shape {tuple(x.shape)}. "
+        "If it holds real values, convert it with pairnn.from_real."
+    )
+
+
+def check_real(op: str, name: str, x: object) -> None:
+    if isinstance(x, Tensor) and x.is_floating_point():
+        return
+    wanted = f"{op}: `{name}` must be a real floating-point tensor"
+    if not isinstance(x, Tensor):
+        raise TypeError(f"{wanted}, but got {type(x).__name__}. Make one with torch.tensor.")
+    fix = "pairnn.from_complex makes a pair of it" if x.is_complex() else "Convert it with .float()"
+    raise TypeError(f"{wanted}, but has dtype {x.dtype}. {fix}.")
+
+
+def check_dtype(op: str, dtype: torch.dtype | None) -> None:
+    """Check a `dtype=` argument, which always names the dtype of the parts."""
+    if dtype is not None and dtype not in FLOAT_DTYPES:
+        raise TypeError(
+            f"{op}: `dtype` is the dtype of each part and must be floating point, but got {dtype}. "
+            "For complex64 use torch.float32, and for complex128 torch.float64."
+        )
+
+
+def check_same_dtype(op: str, **tensors: Tensor | None) -> None:
+    """Refuse mixed dtypes, as torch's matrix products do outside autocast."""
+    given = [(name, x) for name, x in tensors.items() if x is not None]
+    first_name, first = given[0]
+    for name, x in given[1:]:
+        if x.dtype != first.dtype and not autocast_enabled(first):
+            raise TypeError(
+                f"{op}: `{first_name}` has dtype {first.dtype} but `{name}` has {x.dtype}. "
+                "Convert one of them with .to(dtype)."
+            )
+
+
+def autocast_enabled(x: Tensor) -> bool:
+    """Whether autocast is on for the device of `x`."""
+    return not x.is_meta and torch.is_autocast_enabled(x.device.type)
+
+
+def check_broadcast(op: str, **shapes: Sequence[int]) -> None:
+    """Check that (logical) shapes broadcast together."""
+    longest = max([len(shape) for shape in shapes.values()])
+    for axis in range(-longest, 0):
+        sizes = [s[axis] for s in shapes.values() if len(s) >= -axis and s[axis] != 1]
+        for size in sizes[1:]:
+            if size != sizes[0]:
+                listed = " and ".join(f"`{name}` {tuple(s)}" for name, s in shapes.items())
+                raise ValueError(
+                    f"{op}: the shapes of {listed} do not broadcast: "
+                    f"at dim {axis}, sizes must be equal or 1."
+                )
+
+
+def check_shape(op: str, name: str, x: Tensor | None, shape: Sequence[int]) -> None:
+    """Check the stored shape of an optional parameter or buffer."""
+    if x is not None and tuple(x.shape) != tuple(shape):
+        raise ValueError(
+            f"{op}: `{name}` must have shape {tuple(shape)}, but has {tuple(x.shape)}."
+        )
+
+
+def check_rank(op: str, x: Pair, ranks: Collection[int], name: str = "input") -> None:
+    """Check the number of logical axes."""
+    if x.ndim - 1 not in ranks:
+        raise ValueError(
+            f"{op}: `{name}` must have {' or '.join(map(str, ranks))} axes before the pair axis, "
+            f"but has logical shape {logical_shape(x)}."
+        )
+
+
+def check_size(op: str, x: Pair, dim: int, size: int, what: str, name: str = "input") -> None:
+    """Check that logical axis `dim` holds `size` of `what` ("channels", "features")."""
+    shape = logical_shape(x)
+    if not -len(shape) <= dim < len(shape) or shape[dim] != size:
+        raise ValueError(
+            f"{op}: `{name}` must have {size} {what} at dim {dim}, but has logical shape {shape}."
+        )
+
+
+def check_choice(op: str, name: str, value: object, choices: Collection[Any]) -> None:
+    if value not in choices:
+        listed = ", ".join(map(repr, choices))
+        raise ValueError(f"{op}: `{name}` must be one of {listed}, but got {value!r}.")
+
+
+def check_counts(op: str, minimum: int = 1, **values: object) -> None:
+    """Check that each value is an integer of at least `minimum`."""
+    for name, value in values.items():
+        if not isinstance(value, (int, torch.SymInt, Integral)):
+            raise TypeError(f"{op}: `{name}` must be an integer, but got {value!r}.")
+        if value < minimum:
+            raise ValueError(f"{op}: `{name}` must be at least {minimum}, but got {value}.")
+
+
+def check_range(op: str, name: str, value: float, low: float, high: float | None = None) -> None:
+    """Check that `low <= value <= high`; NaN fails."""
+    if not (value >= low and (high is None or value <= high)):
+        bounds = f"at least {low}" if high is None else f"between {low} and {high}"
+        raise ValueError(f"{op}: `{name}` must be {bounds}, but got {value}.")
+
+
+def check_divisible(op: str, name: str, value: int, divisor_name: str, divisor: int) -> None:
+    if value % divisor != 0:
+        raise ValueError(
+            f"{op}: `{name}` ({value}) must be divisible by `{divisor_name}` ({divisor})."
+        )
+
+
+def per_axis(op: str, name: str, value: Ints, rank: int, minimum: int = 1) -> tuple[int, ...]:
+    """Expand one integer, or check a sequence, to one integer for each of `rank` axes."""
+    values = tuple(value) if isinstance(value, Sequence) else (value,)
+    if len(values) not in (1, rank):
+        raise ValueError(f"{op}: `{name}` must be one integer or {rank}, but got {value!r}.")
+    for item in values:
+        check_counts(op, minimum, **{name: item})
+    return values * (rank // len(values))

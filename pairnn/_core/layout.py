@@ -1,0 +1,89 @@
+"""The other ways to see a pair tensor: as two parts, as a complex tensor, as real channels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .paths import is_eager
+from .types import Pair, RealTensor
+
+
+def join(re: RealTensor, im: RealTensor) -> Pair:
+    """The inverse of `x.unbind(-1)`."""
+    return torch.stack((re, im), dim=-1)
+
+
+def aligned(x: Pair) -> Pair:
+    """`x`, or a copy of it where `torch.view_as_complex` would refuse its offset or strides."""
+    *outer, inner = x.stride()
+    if inner == 1 and x.storage_offset() % 2 == 0 and not any(step % 2 for step in outer):
+        return x
+    return x.clone(memory_format=torch.contiguous_format)
+
+
+def as_complex(x: Pair) -> Tensor:
+    """A float32 or float64 pair tensor as a complex one; in eager mode, a view where possible."""
+    if is_eager(x):
+        return torch.view_as_complex(aligned(x))
+    # A traced graph cannot know its input's offset, and Inductor removes a defensive clone.
+    return torch.complex(*x.unbind(-1))
+
+
+def as_pair(z: Tensor) -> Pair:
+    """A complex *intermediate* as a pair tensor; in eager mode, without a copy."""
+    if not is_eager(z):
+        return join(z.real, z.imag)
+    z = z.resolve_conj()
+    return _AsPair.apply(z) if z.requires_grad else torch.view_as_real(z)
+
+
+class _AsPair(torch.autograd.Function):
+    """`view_as_real`, whose own backward refuses odd offsets and discards the memory order."""
+
+    @staticmethod
+    def forward(ctx: Any, z: Tensor) -> Pair:
+        # Autograd forbids in-place changes to a view made in a Function, but not to an alias.
+        return torch.view_as_real(z).detach()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Pair) -> Tensor:
+        return as_complex(grad)
+
+
+def pack_channels(x: Pair) -> RealTensor:
+    """`(N, C, *S, 2)` as a real channels-last `(N, 2C, *S)`, with the parts interleaved.
+
+    This is a view if the memory order is N, *S, C, 2, which is what `unpack_channels` returns.
+    """
+    return x.movedim(1, -2).contiguous().flatten(-2).movedim(-1, 1)
+
+
+def unpack_channels(x: RealTensor) -> Pair:
+    """The inverse of `pack_channels`; a view if `x` is channels-last."""
+    return x.movedim(1, -1).contiguous().unflatten(-1, (x.shape[1] // 2, 2)).movedim(-2, 1)
+
+
+def on_channels(function: Callable[[RealTensor], RealTensor], x: Pair, rank: int) -> Pair:
+    """Apply a real function of `(N, 2C, *S)` to a pair signal with `rank` spatial axes.
+
+    `x` may be unbatched. Whatever treats channels alike and is linear over the reals (average
+    pooling, padding, resampling) is its own complex version this way.
+    """
+    if x.ndim == rank + 2:
+        return on_channels(function, x.unsqueeze(0), rank).squeeze(0)
+    return unpack_channels(function(pack_channels(x)))
+
+
+def block_weight(weight: Pair) -> RealTensor:
+    """The real `(2 out, 2 in, *K)` weight that acts on interleaved parts as `(out, in, *K, 2)`.
+
+    Each a + bi becomes the block [[a, -b], [b, a]]. The result is channels-last.
+    """
+    weight = weight.movedim(1, -2)
+    re, im = weight.unbind(-1)
+    rows = torch.stack((join(re, -im), join(im, re)), dim=1)  # (out, 2, *K, in, 2)
+    return rows.flatten(-2).flatten(0, 1).movedim(-1, 1)

@@ -1,0 +1,66 @@
+"""The one place that decides whether an operation may leave its real formula for a fast path."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+# One entry for each open `real_only` block. It is shared by all threads on purpose: autograd runs
+# an accelerator's backward pass, and so a checkpoint's recomputation, on a thread of its own.
+_real_only_blocks: list[None] = []
+
+
+@contextmanager
+def real_only() -> Iterator[None]:
+    """Run pairnn without creating any complex-dtype tensor.
+
+    This is the route for devices and runtimes whose complex kernels are missing or slow. Only
+    `linalg.eigh`, `linalg.svd` and `linalg.qr` are exempt. The setting holds for the whole
+    process, blocks nest, and `@pairnn.real_only()` works as a decorator.
+
+    A backward pass follows the path of its forward pass, wherever it is called. Checkpointed code
+    runs its forward again during `backward()`, so call that inside the block too.
+
+    Example:
+        >>> with pairnn.real_only():
+        ...     pairnn.mul(torch.tensor([0.0, 1.0]), torch.tensor([0.0, 1.0]))
+        tensor([-1.,  0.])
+    """
+    _real_only_blocks.append(None)
+    try:
+        yield
+    finally:
+        _real_only_blocks.pop()
+
+
+def is_real_only() -> bool:
+    return len(_real_only_blocks) > 0
+
+
+def is_eager(*tensors: Tensor | None) -> bool:
+    """Whether a fast path is legal: plain tensors, and nothing tracing or transforming the call."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+        return False
+    # torch has no public way to ask either question; tests/test_paths.py pins both.
+    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+        return False
+    return all(x is None or type(x) in (Tensor, torch.nn.Parameter) for x in tensors)
+
+
+def use_complex_kernel(*tensors: Tensor | None) -> bool:
+    """Whether torch's complex kernel may stand in for a real formula on these tensors.
+
+    Autocast ignores complex tensors, so a matrix product also asks `autocast_enabled`.
+    """
+    return (
+        is_eager(*tensors)
+        and not _real_only_blocks
+        and all(
+            x is None or (x.dtype in (torch.float32, torch.float64) and (x.is_cpu or x.is_cuda))
+            for x in tensors
+        )
+    )

@@ -1,0 +1,21 @@
+"""Working precision: statistics, magnitudes and transforms are taken in float32 at least."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .checks import autocast_enabled
+
+
+def widen(x: Tensor) -> Tensor:
+    """`x` in float32 if it is float16 or bfloat16, otherwise `x` itself."""
+    return x.float() if x.dtype in (torch.float16, torch.bfloat16) else x
+
+
+def no_autocast(x: Tensor) -> AbstractContextManager[Any]:
+    """A block in which matrix products on the device of `x` keep the dtype they are given."""
+    return torch.autocast(x.device.type, enabled=False) if autocast_enabled(x) else nullcontext()

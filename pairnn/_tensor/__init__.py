@@ -1,0 +1,1 @@
+"""The functions of the top-level namespace, by family."""

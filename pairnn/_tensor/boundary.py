@@ -1,0 +1,161 @@
+"""Into pair tensors and out of them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from .._core.checks import check_broadcast
+from .._core.dims import resolve_dim
+from .._core.layout import aligned, as_complex, join
+from .._core.operation import operation
+from .._core.paths import is_eager
+from .._core.precision import widen
+from .._core.types import Pair, RealTensor
+
+
+@operation
+def from_complex(input: Tensor | NDArray[Any]) -> Pair:
+    """A complex tensor or NumPy array of shape `(*)` as a pair tensor `(*, 2)`.
+
+    complex64 gives float32 and complex128 gives float64. The result shares a tensor's memory where
+    it can, as `reshape` does. An array is copied.
+
+    Example:
+        >>> pairnn.from_complex(torch.tensor([1 + 2j, 3j]))
+        tensor([[1., 2.],
+                [0., 3.]])
+    """
+    if isinstance(input, (np.ndarray, np.generic)):
+        # The copy cures what torch refuses: negative strides, foreign byte order, read-only memory.
+        input = torch.from_numpy(np.array(input, dtype=input.dtype.newbyteorder("="), order="C"))
+    if not isinstance(input, Tensor):
+        raise TypeError(
+            "from_complex: `input` must be a complex tensor or NumPy array, "
+            f"but got {type(input).__name__}. Make one with torch.tensor."
+        )
+    if not input.is_complex():
+        raise TypeError(
+            f"from_complex: `input` must be complex, but has dtype {input.dtype}. "
+            "For real values use pairnn.from_real; for separate parts, pairnn.complex."
+        )
+    if not is_eager(input):
+        return join(input.real, input.imag)
+    result = torch.view_as_real(input.resolve_conj())
+    if result.grad_fn is not None:
+        # The backward of view_as_real refuses a gradient that starts at an odd storage offset.
+        result.grad_fn.register_prehook(
+            lambda grads: None if grads[0] is None else (aligned(grads[0]),)
+        )
+    return result
+
+
+@operation
+def to_complex(input: Pair) -> Tensor:
+    """A pair tensor `(*, 2)` as a complex tensor `(*)`, sharing its memory where it can.
+
+    float64 gives complex128. Every other dtype gives complex64: torch has no complex bfloat16, and
+    few kernels for complex float16.
+
+    Example:
+        >>> pairnn.to_complex(torch.tensor([1.0, 2.0]))
+        tensor(1.+2.j)
+    """
+    return as_complex(widen(input))
+
+
+@operation
+def from_real(input: RealTensor) -> Pair:
+    """x + 0i: a real tensor `(*)` as a pair tensor `(*, 2)`.
+
+    Example:
+        >>> pairnn.from_real(torch.tensor([1.0, 2.0]))
+        tensor([[1., 0.],
+                [2., 0.]])
+    """
+    return join(input, torch.zeros_like(input))
+
+
+def _check_parts(op: str, **parts: RealTensor) -> None:
+    (first_name, first), (second_name, second) = parts.items()
+    if first.dtype != second.dtype:
+        raise TypeError(
+            f"{op}: `{first_name}` and `{second_name}` must have the same dtype, but have "
+            f"{first.dtype} and {second.dtype}. Convert one of them with .to(dtype)."
+        )
+    check_broadcast(op, **{first_name: first.shape, second_name: second.shape})
+
+
+@operation
+def complex(real: RealTensor, imag: RealTensor) -> Pair:
+    """real + i imag, from two real tensors of one dtype whose shapes broadcast.
+
+    Example:
+        >>> pairnn.complex(torch.tensor([1.0, 2.0]), torch.tensor(5.0))
+        tensor([[1., 5.],
+                [2., 5.]])
+    """
+    _check_parts("complex", real=real, imag=imag)
+    return join(*torch.broadcast_tensors(real, imag))
+
+
+@operation
+def polar(abs: RealTensor, angle: RealTensor) -> Pair:
+    """abs (cos angle + i sin angle), from two real tensors of one dtype whose shapes broadcast.
+
+    Example:
+        >>> pairnn.polar(torch.tensor(2.0), torch.tensor(0.0))
+        tensor([2., 0.])
+    """
+    _check_parts("polar", abs=abs, angle=angle)
+    radius, phase = widen(abs), widen(angle)
+    return join(radius * phase.cos(), radius * phase.sin()).to(abs.dtype)
+
+
+@operation
+def real(input: Pair) -> RealTensor:
+    """The real part, as a view: `(*, 2)` to `(*)`."""
+    return input.select(-1, 0)
+
+
+@operation
+def imag(input: Pair) -> RealTensor:
+    """The imaginary part, as a view: `(*, 2)` to `(*)`."""
+    return input.select(-1, 1)
+
+
+@operation
+def to_channels(input: Pair, dim: int = 1) -> RealTensor:
+    """Fold the parts into axis `dim`, for a real network: `(N, C, *, 2)` to `(N, 2C, *)`.
+
+    Channel 2c is the real part of channel c, and 2c + 1 its imaginary part. On the output of a
+    pairnn convolution this is a view.
+
+    Example:
+        >>> pairnn.to_channels(torch.tensor([[[1.0, 2.0], [3.0, 4.0]]]))
+        tensor([[1., 2., 3., 4.]])
+    """
+    dim = resolve_dim("to_channels", dim, input.ndim - 1)
+    return input.movedim(-1, dim + 1).flatten(dim, dim + 1)
+
+
+@operation
+def from_channels(input: RealTensor, dim: int = 1) -> Pair:
+    """The inverse of `to_channels`: `(N, 2C, *)` to `(N, C, *, 2)`, as a view.
+
+    Example:
+        >>> pairnn.from_channels(torch.tensor([[1.0, 2.0, 3.0, 4.0]]))
+        tensor([[[1., 2.],
+                 [3., 4.]]])
+    """
+    dim = resolve_dim("from_channels", dim, input.ndim)
+    if input.shape[dim] % 2 != 0:
+        raise ValueError(
+            f"from_channels: dim {dim} must have an even size (real, imaginary, real, ...), "
+            f"but `input` has shape {tuple(input.shape)}."
+        )
+    return input.unflatten(dim, (input.shape[dim] // 2, 2)).movedim(dim + 1, -1)

@@ -1,0 +1,84 @@
+"""Magnitude and phase, right over the whole range of a float and at zero."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor
+
+from .._core.layout import as_complex
+from .._core.operation import operation
+from .._core.paths import use_complex_kernel
+from .._core.precision import widen
+from .._core.types import Pair, RealTensor
+
+
+def rescaled(x: Pair) -> tuple[RealTensor, RealTensor, RealTensor]:
+    """`(re, im, size)` with x = size (re + i im), where the larger of |re| and |im| is 1.
+
+    Their squares can neither overflow nor vanish. `size` is detached, which loses nothing for a
+    homogeneous function. Zero becomes the constant (1, 0) with size 0, so no gradient reaches it.
+    """
+    re, im = widen(x).unbind(-1)
+    size = torch.maximum(re.detach().abs(), im.detach().abs())
+    zero = size == 0
+    divisor = size.clamp_max(torch.finfo(size.dtype).max).masked_fill(zero, 1)
+    return (re / divisor).masked_fill(zero, 1), (im / divisor).masked_fill(zero, 0), size
+
+
+def magnitude(x: Pair) -> RealTensor:
+    """|x| in float32 at least: in float16 it could overflow, and nearby magnitudes would tie."""
+    x = widen(x)
+    if use_complex_kernel(x):
+        return as_complex(x).abs()
+    re, im, size = rescaled(x)
+    return size * (re * re + im * im).sqrt()
+
+
+def _has_sign_bit(x: RealTensor) -> Tensor:
+    # Tells -0 from +0, as `signbit` and `copysign` do; neither of those exports to ONNX.
+    return x.detach().reciprocal() < 0
+
+
+@operation
+def abs(input: Pair) -> RealTensor:
+    """|z|, with gradient 0 at zero: `(*, 2)` to `(*)`.
+
+    Example:
+        >>> pairnn.abs(torch.tensor([3e30, 4e30]))
+        tensor(5.0000e+30)
+    """
+    return magnitude(input).to(input.dtype)
+
+
+@operation
+def angle(input: Pair) -> RealTensor:
+    """arg z in [-pi, pi], and 0 with gradient 0 at zero: `(*, 2)` to `(*)`.
+
+    Example:
+        >>> pairnn.angle(torch.tensor([-1.0, 0.0]))
+        tensor(3.1416)
+    """
+    re, im, _ = rescaled(input)
+    # Reflect into the right half-plane first: ONNX's atan2(0, -1) is -pi, where torch's is pi.
+    left = _has_sign_bit(re)
+    reflected = torch.atan2(im, torch.where(left, -re, re))
+    beyond = torch.where(_has_sign_bit(im), -math.pi - reflected, math.pi - reflected)
+    return torch.where(left, beyond, reflected).to(input.dtype)
+
+
+@operation
+def sgn(input: Pair) -> Pair:
+    """z / |z|, and 0 with gradient 0 at zero. The shape is kept.
+
+    Example:
+        >>> pairnn.sgn(torch.tensor([3.0, 4.0]))
+        tensor([0.6000, 0.8000])
+    """
+    re, im, size = rescaled(input)
+    zero = size == 0
+    gain = (re * re + im * im).rsqrt().masked_fill(zero, 0)
+    # Scaling the input itself, not joining re and im, keeps its memory order.
+    unit = widen(input) / size.masked_fill(zero, 1).unsqueeze(-1) * gain.unsqueeze(-1)
+    return unit.to(input.dtype)

@@ -1,0 +1,43 @@
+"""What the modules share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .._core.checks import check_dtype
+from .._core.types import Device
+
+
+class Layer(nn.Module):
+    """A plain `nn.Module` that prints its options and keeps its parameters' layout.
+
+    No layer subclasses its torch namesake: to other tools, `isinstance(m, nn.Conv2d)` promises a
+    real weight, and init loops, LoRA and `convert_sync_batchnorm` would corrupt a pair one.
+    """
+
+    _options: tuple[str, ...] = ()
+    """The attributes that `repr` shows."""
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{name}={getattr(self, name)!r}" for name in self._options)
+
+    def _parameter(self, *shape: int, device: Device, dtype: torch.dtype | None) -> nn.Parameter:
+        """An uninitialised parameter of this stored shape."""
+        check_dtype(type(self).__name__, dtype)
+        return nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        # `.to(memory_format=...)` takes every 4-D or 5-D tensor for a real kernel, and restrides
+        # or refuses it. Two more axes hide ours; the layers choose their own memory order.
+        def convert(tensor: Tensor) -> Tensor:
+            if tensor.ndim not in (4, 5):
+                return fn(tensor)
+            hidden = tensor[None, None]
+            converted = fn(hidden)
+            return tensor if converted is hidden else converted[0, 0]
+
+        return super()._apply(convert, recurse)

@@ -1,0 +1,31 @@
+"""The table of operations, and generic checks that also run on your own layers.
+
+Example:
+    >>> from pairnn.testing import BATCH, Record, check, pair, sample
+    >>> def square(z):
+    ...     return pairnn.mul(z, z)
+    >>> record = Record("square", square, lambda z: z**2, [sample(pair(BATCH, 5))])
+    >>> check(record, "values", "gradients", "finite_at_zero", "strides")
+"""
+
+from ._record import Record
+from ._registry import applicable_checks, check
+from ._samples import BATCH, DEVICE, DTYPE, Sample, built, integers, mask, pair, real, sample
+from ._table import table
+
+__all__ = [
+    "BATCH",
+    "DEVICE",
+    "DTYPE",
+    "Record",
+    "Sample",
+    "applicable_checks",
+    "built",
+    "check",
+    "integers",
+    "mask",
+    "pair",
+    "real",
+    "sample",
+    "table",
+]

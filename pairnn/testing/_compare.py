@@ -1,0 +1,127 @@
+"""Holding outputs and gradients to the reference, in relative norm."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ._case import Case, tensors_in, to_double
+
+TOLERANCE = {torch.float64: 1e-10, torch.float32: 1e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
+RANDOM_TOLERANCE = 0.25
+
+
+def require(condition: object, message: str) -> None:
+    """`assert`, but one that `python -O` keeps."""
+    if not condition:
+        raise AssertionError(message)
+
+
+def tolerance(case: Case, dtype: torch.dtype | None = None) -> float:
+    dtype = dtype or case.dtype
+    return TOLERANCE[dtype] * (case.record.tolerance if dtype.itemsize == 2 else 1)
+
+
+def _as_real(x: Tensor) -> Tensor:
+    x = to_double(x)
+    return torch.stack((x.real, x.imag), dim=-1) if x.is_complex() else x
+
+
+def comparable(case: Case, outputs: Sequence[Tensor], like: Sequence[Tensor]) -> list[Tensor]:
+    """Outputs as real float64 tensors, through the record's summary. `like` is the reference's."""
+    require(len(outputs) == len(like), f"{len(outputs)} outputs, expected {len(like)}")
+    if case.record.summary is not None:
+        native = [
+            torch.complex(*to_double(x).unbind(-1))
+            if expected.is_complex() and not x.is_complex()
+            else to_double(x)
+            for x, expected in zip(outputs, like, strict=True)
+        ]
+        outputs = tensors_in(case.record.summary(*native))
+    return [_as_real(x) for x in outputs]
+
+
+def assert_close(
+    what: str,
+    actual: Sequence[Tensor],
+    expected: Sequence[Tensor],
+    tolerance: float,
+    floor: float = 0.0,
+) -> None:
+    """Each tensor's error is at most `tolerance` times its expected norm or `floor`, if larger."""
+    require(len(actual) == len(expected), f"{len(actual)} {what}s, expected {len(expected)}")
+    for index, (x, y) in enumerate(zip(actual, expected, strict=True)):
+        x, y = _as_real(x.detach()), _as_real(y.detach())
+        label = f"{what} {index}"
+        require(x.shape == y.shape, f"{label} has shape {tuple(x.shape)}, not {tuple(y.shape)}")
+        require(x.dtype == y.dtype, f"{label} has dtype {x.dtype}, not {y.dtype}")
+        if not y.is_floating_point():
+            require(torch.equal(x, y), f"{label} differs")
+            continue
+        error, size = float((x - y).norm()), max(float(y.norm()), floor)
+        require(
+            error <= tolerance * size,
+            f"{label} is off by {error / (size or 1):.1e} in relative norm, over {tolerance:.0e}",
+        )
+
+
+def assert_outputs(
+    case: Case, outputs: Sequence[Tensor], expected: Sequence[Tensor], tolerance: float
+) -> None:
+    """Compare with the reference's outputs; random ones by their shape and power."""
+    actual, wanted = comparable(case, outputs, expected), comparable(case, expected, expected)
+    if case.sample.is_random:
+        require([x.shape for x in actual] == [x.shape for x in wanted], "the shapes differ")
+        actual, wanted = ([x.square().mean() for x in side] for side in (actual, wanted))
+        tolerance = RANDOM_TOLERANCE
+    assert_close("output", actual, wanted, tolerance)
+
+
+def assert_gradients(
+    what: str, actual: Sequence[Tensor], expected: Sequence[Tensor], tolerance: float
+) -> None:
+    # A gradient that is zero in theory (a bias before a norm) is rounding noise in practice, so
+    # small ones are measured against the largest.
+    largest = max((float(g.detach().norm()) for g in expected), default=0.0)
+    assert_close(what, actual, expected, tolerance, floor=0.2 * largest)
+
+
+def direction(x: Tensor, seed: int = 0) -> Tensor:
+    """A fixed random tensor like `x`, whose values every dtype holds exactly."""
+    values = np.random.default_rng(seed).standard_normal(x.numel())  # vmap refuses torch's own
+    return torch.from_numpy(values).bfloat16().to(x.device, x.dtype).view(x.shape)
+
+
+def project(tensors: Sequence[Tensor]) -> Tensor:
+    """A scalar that depends on every differentiable value, for taking gradients."""
+    reals = [torch.stack((x.real, x.imag), -1) if x.is_complex() else x for x in tensors]
+    terms = [(x * direction(x, i)).sum() for i, x in enumerate(reals) if x.is_floating_point()]
+    return sum(terms[1:], terms[0]) if terms else torch.zeros(())
+
+
+def gradients(loss: Tensor, variables: Sequence[Tensor], keep: bool = False) -> list[Tensor]:
+    """d loss / d variables, with zeros where there is no path."""
+    if not loss.requires_grad:
+        return [torch.zeros_like(x) for x in variables]
+    return list(torch.autograd.grad(loss, variables, create_graph=keep, materialize_grads=True))
+
+
+def assert_matches(
+    case: Case,
+    run: Callable[[Sequence[Tensor]], list[Tensor]] | None = None,
+    inputs: Sequence[Tensor] | None = None,
+    allowed: float | None = None,
+) -> None:
+    """`run` (by default the case itself) gives the reference's outputs and gradients."""
+    inputs = case.inputs if inputs is None else inputs
+    allowed = allowed or tolerance(case)
+    expected, exact_variables = case.reference(inputs)
+    outputs = (run or case)(inputs)
+    assert_outputs(case, outputs, expected, allowed)
+    actual = gradients(project(comparable(case, outputs, expected)), case.variables(inputs))
+    if not case.sample.is_random:
+        wanted = gradients(project(comparable(case, expected, expected)), exact_variables)
+        assert_gradients("gradient", actual, wanted, allowed)
