@@ -1,0 +1,51 @@
+"""Moving, padding and weighting the bins of an axis. Dims here are non-negative."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .._core.types import Pair
+
+
+def shift(x: Tensor, dims: Sequence[int], inverse: bool = False) -> Tensor:
+    """Move index 0 of each axis to its centre, n // 2, or with `inverse` back again."""
+    if not dims:
+        return x
+    return x.roll([(x.shape[d] + 1) // 2 if inverse else x.shape[d] // 2 for d in dims], list(dims))
+
+
+def resize(x: Tensor, dim: int, size: int, centered: bool = False) -> Tensor:
+    """Trim an axis or pad it with zeros: at its end, or so that its centre stays the centre."""
+    old = x.shape[dim]
+    if size == old:
+        return x
+    before = size // 2 - old // 2 if centered else 0
+    if size < old:
+        return x.narrow(dim, -before, size)
+    return F.pad(x, (0, 0) * (x.ndim - 1 - dim) + (before, size - old - before))
+
+
+def along(x: Tensor, dim: int, values: Tensor) -> Tensor:
+    """`values`, whose first axis is to broadcast against axis `dim` of the pair tensor `x`."""
+    return values.reshape(values.shape[0], *[1] * (x.ndim - 2 - dim), -1)
+
+
+def _is_own_mirror(half: Pair, dim: int, n: int) -> Tensor:
+    """Marks the DC bin and, if n is even, the Nyquist bin."""
+    k = torch.arange(half.shape[dim], device=half.device)
+    return along(half, dim, (k == 0) | (2 * k == n))
+
+
+def with_real_ends(half: Pair, dim: int, n: int) -> Pair:
+    """Half a spectrum of n bins, without the imaginary parts that no real signal can have."""
+    is_imaginary = torch.arange(2, device=half.device) == 1
+    return half.masked_fill(_is_own_mirror(half, dim, n) & is_imaginary, 0)
+
+
+def one_sided(half: Pair, dim: int, n: int) -> Pair:
+    """All n bins of the analytic signal, whose real part has the half spectrum `half`."""
+    return resize(torch.where(_is_own_mirror(half, dim, n), half, 2 * half), dim, n)

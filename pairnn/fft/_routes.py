@@ -1,0 +1,82 @@
+"""The three transforms on checked float32 or float64 input, each by the route that is open."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from .._core.layout import as_complex, as_pair, join
+from .._core.paths import is_eager, is_real_only
+from .._core.types import Pair, RealTensor
+from ._axes import along, one_sided, resize, with_real_ends
+from ._matrix import matrix_dft
+from ._tables import cached, roots
+
+
+def gain(sizes: Sequence[int], norm: str | None, inverse: bool) -> float:
+    """The factor that `norm` puts before the plain sum."""
+    if norm == "ortho":
+        return math.prod(sizes) ** -0.5
+    return 1 / math.prod(sizes) if inverse != (norm == "forward") else 1.0
+
+
+def _use_matrices(sizes: Sequence[int]) -> bool:
+    if is_real_only():
+        return True
+    if not (torch.compiler.is_compiling() and torch.onnx.is_in_onnx_export()):
+        return False
+    # ONNX Runtime's DFT is accurate only at powers of two, but it alone serves a dynamic length.
+    return all(isinstance(n, int) for n in sizes) and any(n & (n - 1) for n in sizes)
+
+
+def complex_to_complex(x: Pair, dims: tuple[int, ...], norm: str | None, inverse: bool) -> Pair:
+    sizes = [x.shape[dim] for dim in dims]
+    if _use_matrices(sizes):
+        return matrix_dft(x, dims, 1 if inverse else -1, gain(sizes, norm, inverse))
+    kernel = torch.fft.ifftn if inverse else torch.fft.fftn
+    return as_pair(kernel(as_complex(x), None, dims, norm))
+
+
+def real_to_complex(x: RealTensor, dims: tuple[int, ...], norm: str | None) -> Pair:
+    sizes = [x.shape[dim] for dim in dims]
+    if not _use_matrices(sizes):
+        return as_pair(torch.fft.rfftn(x, None, dims, norm))
+    full = matrix_dft(join(x, torch.zeros_like(x)), dims[-1:], -1, gain(sizes[-1:], norm, False))
+    half = resize(full, dims[-1], sizes[-1] // 2 + 1)
+    return complex_to_complex(half, dims[:-1], norm, False) if dims[:-1] else half.contiguous()
+
+
+def complex_to_real(x: Pair, dims: tuple[int, ...], norm: str | None, n: int) -> RealTensor:
+    """`x` has n // 2 + 1 bins on the last of `dims`."""
+    *others, last = dims
+    if x.is_cpu and is_eager(x) and not is_real_only():
+        return torch.fft.irfftn(as_complex(x), [*[x.shape[d] for d in others], n], dims, norm)
+    if others:
+        x = complex_to_complex(x, dims[:-1], norm, True)
+    # The CPU's kernel ignores these parts by itself; cuFFT uses them at some sizes.
+    x = with_real_ends(x, last, n)
+    if not _use_matrices([n]):
+        return torch.fft.irfftn(as_complex(x), [n], [last], norm)
+    analytic = matrix_dft(one_sided(x, last, n), (last,), 1, gain([n], norm, True))
+    return analytic.select(-1, 0).contiguous()
+
+
+def centered_by_ramps(x: Pair, dims: tuple[int, ...], norm: str | None, inverse: bool) -> Pair:
+    """The centred transform with no shift: a phase ramp before the kernel and again after it.
+
+    With c = n // 2, (j - c)(k - c) = j k + c (c / 2 - j) + c (c / 2 - k). For even n the ramp only
+    alternates in sign. Two rolls over two axes would allocate four tensors; this allocates one.
+    """
+    ramps = [as_complex(along(x, d, _ramp(x, x.shape[d], 1 if inverse else -1))) for d in dims]
+    ramp = math.prod(ramps[1:], start=ramps[0])
+    kernel = torch.fft.ifftn if inverse else torch.fft.fftn
+    return as_pair(kernel(as_complex(x) * ramp, None, dims, norm).mul_(ramp))
+
+
+@cached
+def _ramp(dtype: torch.dtype, device: torch.device, n: int, sign: int) -> Tensor:
+    c = n // 2
+    return roots(sign * c * (c - 2 * torch.arange(n, device=device)), 2 * n, dtype)

@@ -1,0 +1,213 @@
+"""The short-time Fourier transform and its inverse."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .._core.checks import check_choice, check_counts, check_pair, check_real, logical_shape
+from .._core.operation import operation
+from .._core.paths import is_eager
+from .._core.precision import widen
+from .._core.types import Pair, PairOrReal, RealTensor
+from ._axes import resize
+from ._transform import transform
+
+PAD_MODES = ("reflect", "constant", "replicate", "circular")
+SMALLEST_ENVELOPE = 1e-11  # torch's threshold
+
+
+def check_framing(
+    op: str,
+    n_fft: int,
+    hop_length: int | None,
+    win_length: int | None,
+    window: RealTensor | None,
+    onesided: bool | None,
+    pair_input: bool,
+    inverse: bool = False,
+) -> tuple[int, int]:
+    """Check what both directions take, and return `hop_length` and `win_length` with defaults."""
+    check_counts(op, n_fft=n_fft)
+    hop_length = n_fft // 4 if hop_length is None else hop_length
+    win_length = n_fft if win_length is None else win_length
+    check_counts(op, hop_length=hop_length, win_length=win_length)
+    if win_length > n_fft:
+        raise ValueError(f"{op}: `win_length` ({win_length}) must be at most `n_fft` ({n_fft}).")
+    if inverse and hop_length > win_length:
+        raise ValueError(
+            f"{op}: `hop_length` ({hop_length}) must be at most `win_length` ({win_length}), "
+            "or the samples between frames are lost."
+        )
+    if window is not None and window.shape != (win_length,):
+        raise ValueError(
+            f"{op}: `window` must have shape ({win_length},), which is `win_length` or else "
+            f"`n_fft`, but has {tuple(window.shape)}."
+        )
+    if onesided and pair_input:
+        raise ValueError(
+            f"{op}: `onesided=True` needs a real signal, but `pair_input` is True: "
+            "a complex signal's negative frequencies do not mirror its positive ones."
+        )
+    return hop_length, win_length
+
+
+def check_padding(op: str, center: bool, pad_mode: str, align_to_window: bool | None) -> None:
+    check_choice(op, "pad_mode", pad_mode, PAD_MODES)
+    if center and align_to_window is not None:
+        raise ValueError(f"{op}: `align_to_window={align_to_window}` needs `center=False`.")
+
+
+def _full_window(window: RealTensor | None, win_length: int, n_fft: int, like: Tensor) -> Tensor:
+    window = like.new_ones(win_length) if window is None else window.to(like.dtype)
+    before = (n_fft - win_length) // 2
+    return F.pad(window, (before, n_fft - win_length - before))
+
+
+def _pad(x: RealTensor, amount: int, mode: str) -> RealTensor:
+    """Pad both ends of the last axis."""
+    *batch, length = x.shape
+    shortest = {"reflect": amount + 1, "circular": amount, "replicate": 1, "constant": 0}[mode]
+    if length < shortest:
+        raise ValueError(
+            f"stft: a signal of {length} samples is too short to pad by {amount} with "
+            f"`pad_mode={mode!r}`. Use a smaller `n_fft`, or `pad_mode='constant'`."
+        )
+    padded = F.pad(x.reshape(math.prod(batch), 1, length), (amount, amount), mode)
+    return padded.reshape(*batch, length + 2 * amount)
+
+
+def _frames(x: RealTensor, size: int, hop: int) -> RealTensor:
+    """`(*, L)` as `(*, frames, size)`."""
+    if is_eager(x):
+        return x.unfold(-1, size, hop)
+    # The backward of `unfold` has no rule for vmap.
+    starts = hop * torch.arange((x.shape[-1] - size) // hop + 1, device=x.device)
+    return x[..., starts[:, None] + torch.arange(size, device=x.device)]
+
+
+def _overlap_add(frames: RealTensor, hop: int) -> RealTensor:
+    """`(*, frames, size)` summed into `(*, L)`, each frame `hop` samples after the last."""
+    *batch, count, size = frames.shape
+    length = size + hop * (count - 1)
+    columns = frames.transpose(-1, -2).reshape(math.prod(batch), size, count)
+    return F.fold(columns, (1, length), (1, size), stride=(1, hop)).reshape(*batch, length)
+
+
+@operation
+def stft(
+    input: PairOrReal,
+    n_fft: int,
+    hop_length: int | None = None,
+    win_length: int | None = None,
+    window: RealTensor | None = None,
+    center: bool = True,
+    pad_mode: str = "reflect",
+    normalized: bool = False,
+    onesided: bool | None = None,
+    *,
+    align_to_window: bool | None = None,
+    pair_input: bool = False,
+) -> Pair:
+    """X[k, t] = sum_j window[j] x[t hop_length + j] exp(-2 pi i j k / n_fft), as `torch.stft`.
+
+    A real signal `(*, L)` gives `(*, n_fft // 2 + 1, frames, 2)`, or all `n_fft` bins with
+    `onesided=False`. With `pair_input=True` the signal is `(*, L, 2)` and gives all bins. There may
+    be any number of batch axes. The window is real, and rectangular by default.
+
+    Example:
+        >>> pairnn.stft(torch.randn(4, 1000), 64, window=torch.hann_window(64)).shape
+        torch.Size([4, 33, 63, 2])
+    """
+    (check_pair if pair_input else check_real)("stft", "input", input)
+    hop, width = check_framing("stft", n_fft, hop_length, win_length, window, onesided, pair_input)
+    check_padding("stft", center, pad_mode, align_to_window)
+    if input.ndim == pair_input:
+        raise ValueError(f"stft: `input` needs a time axis, but has shape {tuple(input.shape)}.")
+
+    # Framing treats the parts of a complex signal as one more batch axis.
+    x = widen(input.movedim(-1, 0) if pair_input else input)
+    if center or align_to_window:
+        x = _pad(x, n_fft // 2 if center else (n_fft - width) // 2, pad_mode)
+    if x.shape[-1] < n_fft:
+        raise ValueError(f"stft: {x.shape[-1]} samples do not fill a frame of `n_fft` ({n_fft}).")
+    frames = _frames(x, n_fft, hop) * _full_window(window, width, n_fft, x)
+
+    norm = "ortho" if normalized else None
+    if pair_input or onesided is False:
+        parts = frames.unbind(0) if pair_input else (frames, torch.zeros_like(frames))
+        spectra = transform("stft", "fft", torch.stack(parts, -1), None, -1, norm)
+    else:
+        spectra = transform("stft", "rfft", frames, None, -1, norm)
+    return spectra.transpose(-2, -3).to(input.dtype)
+
+
+@operation
+def istft(
+    input: Pair,
+    n_fft: int,
+    hop_length: int | None = None,
+    win_length: int | None = None,
+    window: RealTensor | None = None,
+    center: bool = True,
+    normalized: bool = False,
+    onesided: bool | None = None,
+    length: int | None = None,
+    *,
+    pair_input: bool = False,
+) -> PairOrReal:
+    """The least-squares inverse of `stft`, as `torch.istft`: `(*, bins, frames, 2)` to `(*, L)`.
+
+    The frames are windowed again, overlapped and added, and divided by the same sum of the squared
+    window. `length` trims the result or pads it with zeros. `pair_input` says what it said to
+    `stft`: if true, the signal is a pair tensor `(*, L, 2)`.
+
+    A window that leaves a sample uncovered raises `ValueError`. That check reads the window's
+    values, so only eager calls make it; a compiled or exported call divides by zero there.
+
+    Example:
+        >>> signal, window = torch.randn(1000), torch.hann_window(64)
+        >>> spectrogram = pairnn.stft(signal, 64, window=window)
+        >>> restored = pairnn.istft(spectrogram, 64, window=window, length=1000)
+        >>> torch.allclose(restored, signal, atol=1e-5)
+        True
+    """
+    hop, width = check_framing(
+        "istft", n_fft, hop_length, win_length, window, onesided, pair_input, inverse=True
+    )
+    if length is not None:
+        check_counts("istft", length=length)
+    half = n_fft // 2 + 1
+    allowed = [n_fft] if pair_input or onesided is False else [half] if onesided else [half, n_fft]
+    if input.ndim < 3 or input.shape[-3] not in allowed or input.shape[-2] == 0:
+        raise ValueError(
+            f"istft: for `n_fft` {n_fft}, `input` must be (*, bins, frames) with "
+            f"{' or '.join(map(str, allowed))} bins and at least one frame, "
+            f"but has logical shape {logical_shape(input)}."
+        )
+
+    spectra, norm = widen(input).transpose(-2, -3), "ortho" if normalized else None
+    if pair_input:
+        frames = transform("istft", "ifft", spectra, None, -1, norm).movedim(-1, 0)
+    else:
+        frames = transform("istft", "irfft", spectra, n_fft, -1, norm)
+    window = _full_window(window, width, n_fft, frames)
+    signal = _overlap_add(frames * window, hop)
+    envelope = _overlap_add(window.square().expand(frames.shape[-2], n_fft), hop)
+
+    start = n_fft // 2 if center else 0
+    stop = signal.shape[-1] - start if length is None else start + length
+    signal, envelope = signal[..., start:stop], envelope[start:stop]
+    if is_eager(envelope) and not envelope.is_meta and (envelope < SMALLEST_ENVELOPE).any():
+        raise ValueError(
+            f"istft: with `hop_length` {hop}, the window fails the overlap-add condition: every "
+            "frame gives some sample a weight of zero. Use a shorter hop, `center=True`, or a "
+            "window without zeros, such as torch.hamming_window."
+        )
+    signal = signal / envelope
+    if length is not None:
+        signal = resize(signal, signal.ndim - 1, length)
+    return (torch.stack(signal.unbind(0), -1) if pair_input else signal).to(input.dtype)

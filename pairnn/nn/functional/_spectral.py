@@ -1,0 +1,149 @@
+"""Convolution and pooling in the frequency domain.
+
+Spectra are taken with `norm="forward"`. A bin then holds a wave's amplitude, which is the same at
+every resolution and stays within the range of float16.
+"""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from ..._core.checks import (
+    check_pair,
+    check_rank,
+    check_real,
+    check_same_dtype,
+    check_shape,
+    check_size,
+    per_axis,
+)
+from ..._core.operation import operation
+from ..._core.precision import widen
+from ..._core.types import Ints, Pair, PairOrReal
+from ..._tensor.products import einsum
+from ...fft._axes import resize
+from ...fft._transform import transform
+
+__all__ = [
+    "spectral_conv1d",
+    "spectral_conv2d",
+    "spectral_conv3d",
+    "spectral_pool1d",
+    "spectral_pool2d",
+    "spectral_pool3d",
+]
+
+
+def _band(spectrum: Pair, dim: int, size: int) -> Pair:
+    """Frequencies -(size // 2) to (size - 1) // 2, in FFT order: cropped, or padded with zeros."""
+    old = spectrum.shape[dim]
+    if size == old:
+        return spectrum
+    kept = min(old, size)
+    positive, _, negative = spectrum.split([(kept + 1) // 2, old - kept, kept // 2], dim)
+    gap = spectrum.new_zeros(*spectrum.shape[:dim], size - kept, *spectrum.shape[dim + 1 :])
+    return torch.cat((positive, gap, negative), dim)
+
+
+def _check_conv(
+    op: str, rank: int, input: PairOrReal, weight: Pair, bias: Tensor | None, pair_input: bool
+) -> None:
+    check_signal = check_pair if pair_input else check_real
+    check_signal(op, "input", input)
+    check_rank(op, weight, (rank + 2,), "weight")
+    signal = input if pair_input else input.unsqueeze(-1)
+    check_rank(op, signal, (rank + 1, rank + 2))
+    check_size(op, signal, -rank - 1, weight.shape[1], "channels")
+    if bias is not None:
+        check_signal(op, "bias", bias)
+        check_shape(op, "bias", bias, (weight.shape[0], 2) if pair_input else weight.shape[:1])
+    check_same_dtype(op, input=input, weight=weight, bias=bias)
+    if any(size % 2 == 0 for size in weight.shape[2 : -1 if pair_input else -2]):
+        raise ValueError(
+            f"{op}: a two-sided axis of `weight` holds 2 modes - 1 frequencies, an odd number, "
+            f"but `weight` has shape {tuple(weight.shape)}."
+        )
+
+
+def _spectral_conv(
+    rank: int, input: PairOrReal, weight: Pair, bias: Tensor | None, pair_input: bool
+) -> PairOrReal:
+    op = f"spectral_conv{rank}d"
+    _check_conv(op, rank, input, weight, bias, pair_input)
+    batched = input.ndim == rank + 2 + pair_input
+    x, weight = widen(input if batched else input.unsqueeze(0)), widen(weight)
+    sizes = {dim: x.shape[dim] for dim in range(2, rank + 2)}
+    halved = None if pair_input else rank + 1
+
+    # One axis at a time, so that each later transform sees only the band that is kept.
+    for dim in reversed(range(2, rank + 2)):
+        modes = (sizes[dim] + 1) // 2  # an even grid's Nyquist bin has no sign, and is left out
+        crop, size = (resize, modes) if dim == halved else (_band, 2 * modes - 1)
+        weight = crop(weight, dim, min(size, weight.shape[dim]))
+        x = transform(op, "rfft" if dim == halved else "fft", x, None, dim, "forward")
+        x = crop(x, dim, weight.shape[dim])
+
+    x = widen(einsum("bi...,oi...->bo...", x, weight))
+
+    for dim, size in sizes.items():
+        if dim == halved:
+            x = transform(op, "irfft", x, size, dim, "forward")
+        else:
+            x = transform(op, "ifft", _band(x, dim, size), None, dim, "forward")
+    if bias is not None:
+        x = x + bias.reshape(bias.shape[0], *[1] * rank, *bias.shape[1:])
+    return (x if batched else x.squeeze(0)).to(input.dtype)
+
+
+@operation
+def spectral_conv1d(
+    input: PairOrReal, weight: Pair, bias: PairOrReal | None = None, pair_input: bool = True
+) -> PairOrReal:
+    """ifft(W[k] fft(x)[k]) + bias on `(N, in, L, 2)`. See `pairnn.nn.SpectralConv1d`."""
+    return _spectral_conv(1, input, weight, bias, pair_input)
+
+
+@operation
+def spectral_conv2d(
+    input: PairOrReal, weight: Pair, bias: PairOrReal | None = None, pair_input: bool = True
+) -> PairOrReal:
+    """ifft2(W[k] fft2(x)[k]) + bias on `(N, in, H, W, 2)`. See `pairnn.nn.SpectralConv1d`."""
+    return _spectral_conv(2, input, weight, bias, pair_input)
+
+
+@operation
+def spectral_conv3d(
+    input: PairOrReal, weight: Pair, bias: PairOrReal | None = None, pair_input: bool = True
+) -> PairOrReal:
+    """ifftn(W[k] fftn(x)[k]) + bias on `(N, in, D, H, W, 2)`. See `pairnn.nn.SpectralConv1d`."""
+    return _spectral_conv(3, input, weight, bias, pair_input)
+
+
+def _spectral_pool(rank: int, input: Pair, output_size: Ints) -> Pair:
+    op = f"spectral_pool{rank}d"
+    check_rank(op, input, (rank + 1, rank + 2))
+    sizes = per_axis(op, "output_size", output_size, rank)
+    dims = tuple(range(input.ndim - 1 - rank, input.ndim - 1))
+    x = transform(op, "fft", widen(input), None, dims, "forward")
+    for dim, size in zip(dims, sizes, strict=True):
+        x = _band(x, dim, size)
+    return transform(op, "ifft", x, None, dims, "forward").to(input.dtype)
+
+
+@operation
+def spectral_pool1d(input: Pair, output_size: Ints) -> Pair:
+    """Resample `(N, C, L, 2)` by cropping its spectrum. See `pairnn.nn.SpectralPool1d`."""
+    return _spectral_pool(1, input, output_size)
+
+
+@operation
+def spectral_pool2d(input: Pair, output_size: Ints) -> Pair:
+    """Resample `(N, C, H, W, 2)` by cropping its spectrum. See `pairnn.nn.SpectralPool1d`."""
+    return _spectral_pool(2, input, output_size)
+
+
+@operation
+def spectral_pool3d(input: Pair, output_size: Ints) -> Pair:
+    """Resample `(N, C, D, H, W, 2)` by cropping its spectrum. See `pairnn.nn.SpectralPool1d`."""
+    return _spectral_pool(3, input, output_size)
