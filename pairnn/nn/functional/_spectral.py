@@ -52,6 +52,11 @@ def _check_conv(
     check_signal = check_pair if pair_input else check_real
     check_signal(op, "input", input)
     check_rank(op, weight, (rank + 2,), "weight")
+    if not pair_input and input.ndim not in (rank + 1, rank + 2):
+        raise ValueError(
+            f"{op}: with `pair_input=False`, `input` must be real, with {rank + 1} or {rank + 2} "
+            f"axes, but has shape {tuple(input.shape)}."
+        )
     signal = input if pair_input else input.unsqueeze(-1)
     check_rank(op, signal, (rank + 1, rank + 2))
     check_size(op, signal, -rank - 1, weight.shape[1], "channels")
@@ -80,8 +85,8 @@ def _spectral_conv(
     for dim in reversed(range(2, rank + 2)):
         modes = (sizes[dim] + 1) // 2  # an even grid's Nyquist bin has no sign, and is left out
         crop, size = (resize, modes) if dim == halved else (_band, 2 * modes - 1)
-        weight = crop(weight, dim, min(size, weight.shape[dim]))
         x = transform(op, "rfft" if dim == halved else "fft", x, None, dim, "forward")
+        weight = crop(weight, dim, min(size, weight.shape[dim]))
         x = crop(x, dim, weight.shape[dim])
 
     x = widen(einsum("bi...,oi...->bo...", x, weight))

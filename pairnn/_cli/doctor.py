@@ -1,0 +1,126 @@
+"""Run every operation on your device, and report what works, what is wrong and what raises."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import platform
+import re
+import sys
+from collections import Counter
+from contextlib import nullcontext
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+import torch
+from tqdm import tqdm
+
+from .. import __version__
+from .._core.paths import real_only
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", default="cpu", help="such as cuda:0 or mps (default: cpu)")
+    parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
+    parser.add_argument(
+        "--large", action="store_true", help="add a 5999 x 5999 FFT (about 3 GB of memory)"
+    )
+    parser.add_argument(
+        "--real-only",
+        action="store_true",
+        help="run inside pairnn.real_only(), which needs no complex kernel",
+    )
+    parser.add_argument(
+        "--update",
+        metavar="PAGE",
+        type=Path,
+        help="also write the table into this Markdown file, as the section for this device",
+    )
+
+
+def _refuse(message: str) -> int:
+    print(f"pairnn doctor: {message}", file=sys.stderr)
+    return 2
+
+
+def _why_absent(name: str) -> str | None:
+    """Why tensors cannot go to this device and back, if they cannot."""
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        return f"{name!r} is not the name of a device. Try cpu, cuda, cuda:1 or mps."
+    try:
+        torch.ones(1, device=device).cpu()
+    except Exception as error:  # torch raises one of four types, depending on the back end
+        reason = re.split(r"\. |\n", str(error).strip())[0].rstrip(".")
+        return f"device {name!r} is not available ({reason})."
+    return None
+
+
+def _hardware(device: torch.device) -> str:
+    describe = getattr(getattr(torch, device.type, None), "get_device_name", None)
+    return describe(device) if describe else f"{platform.system()} {platform.machine()}"
+
+
+def _replace_section(page: Path, heading: str, body: str) -> None:
+    """Rewrite one `##` section, or add it at the end. Other devices' sections stay."""
+    sections = re.split(r"(?m)^(?=## )", page.read_text(encoding="utf-8"))
+    headings = [section.partition("\n")[0] for section in sections]
+    index = headings.index(heading) if heading in headings else len(sections)
+    sections[index : index + 1] = [f"{heading}\n\n{body}"]
+    page.write_text("\n\n".join(s.rstrip() for s in sections if s) + "\n", encoding="utf-8")
+
+
+def run(args: argparse.Namespace) -> int:
+    """The exit status is 1 if a result is wrong, 2 if nothing could be run, and otherwise 0."""
+    from .. import testing
+    from ..testing import _support
+
+    if reason := _why_absent(args.device):
+        return _refuse(reason)
+    if args.update and not args.update.is_file():
+        return _refuse(f"--update needs an existing file, but there is none at {args.update}.")
+
+    device = torch.device(args.device)
+    # Plain functions first, then each namespace.
+    records = sorted(testing.table().values(), key=lambda r: r.name.rpartition(".")[::2])
+    jobs = [partial(_support.examine, record, device) for record in records]
+    if args.large:
+        jobs.append(partial(_support.examine_large, device))
+    with real_only() if args.real_only else nullcontext():
+        findings = [f for job in tqdm(jobs, str(device), leave=False, unit="op") for f in job()]
+
+    tally = Counter(finding.status for finding in findings)
+    counts = {status: tally[status] for status in _support.STATUSES}
+    route = " under real_only" if args.real_only else ""
+    summary = (
+        f"pairnn {__version__}, torch {torch.__version__}, {device} ({_hardware(device)}){route}: "
+        + ", ".join(f"{count} {status}" for status, count in counts.items())
+    )
+    table = _support.as_table(findings)
+    if args.json:
+        report = {
+            "pairnn": __version__,
+            "torch": torch.__version__,
+            "device": str(device),
+            "hardware": _hardware(device),
+            "real_only": args.real_only,
+            "counts": counts,
+            "results": [asdict(finding) for finding in findings],
+        }
+        print(json.dumps(report, indent=2))
+    else:
+        faults = [f"{f.status}: {f.operation}, {f.dtype}: {f.detail}" for f in findings if f.detail]
+        print(table, "", *faults, summary, sep="\n")
+    if (tally["error"] or tally["wrong"]) and not args.real_only:
+        print(
+            "If the device's complex kernels are at fault, `with pairnn.real_only():` avoids them. "
+            "Add --real-only to try that route.",
+            file=sys.stderr,
+        )
+    if args.update:
+        _replace_section(
+            args.update, f"## Results on {device.type}{route}", f"{summary}.\n\n{table}"
+        )
+    return 1 if tally["wrong"] else 0

@@ -1,0 +1,79 @@
+"""Every transform through plain `torch.onnx.export`, at a length that ONNX Runtime gets wrong."""
+
+from contextlib import nullcontext
+
+import pytest
+import torch
+
+import pairnn
+import pairnn.nn as pnn
+from pairnn import fft
+
+onnxruntime = pytest.importorskip("onnxruntime")
+pytestmark = pytest.mark.slow
+
+
+class Graph(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+def export_and_compare(function, shape, other_shape, route=nullcontext):
+    """Axes on which the shapes differ are dynamic. Returns the graph's operator names."""
+    axes = [i for i, (a, b) in enumerate(zip(shape, other_shape, strict=True)) if a != b]
+    with route():
+        model = torch.onnx.export(
+            Graph(function).eval(),
+            (torch.randn(shape),),
+            dynamic_shapes=(dict.fromkeys(axes, torch.export.Dim.DYNAMIC),),
+            verbose=False,
+        ).model_proto
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    for x in (torch.randn(other_shape), torch.zeros(other_shape)):
+        for actual, expected in zip(session.run(None, {"x": x.numpy()}), function(x), strict=True):
+            assert actual.shape == expected.shape
+            assert (torch.from_numpy(actual) - expected).norm() <= 1e-5 * expected.norm()
+    return {node.op_type for node in model.graph.node}
+
+
+@pytest.mark.parametrize(
+    ("n", "route", "has_dft"),
+    [(320, nullcontext, False), (64, nullcontext, True), (64, pairnn.real_only, False)],
+)
+def test_transforms(n, route, has_dft):
+    def transforms(x):
+        signal = pairnn.real(x)
+        return (
+            fft.fft(x, n=2 * n),
+            fft.ifft2(x, norm="ortho", centered=True),
+            fft.rfft2(signal, norm="forward"),
+            fft.irfft2(x, s=(8, n)),
+            fft.irfft(x, n, norm="ortho"),
+            fft.hilbert(signal),
+        )
+
+    operators = export_and_compare(transforms, (3, 4, n, 2), (5, 4, n, 2), route)
+    assert ("DFT" in operators) == has_dft
+
+
+def test_a_length_with_a_large_prime_factor():
+    assert "DFT" not in export_and_compare(lambda x: (fft.fft(x),), (3, 5999, 2), (4, 5999, 2))
+
+
+@pytest.mark.parametrize(
+    ("n_fft", "route", "has_dft"),
+    [(320, nullcontext, False), (64, nullcontext, True), (64, pairnn.real_only, False)],
+)
+def test_short_time_transforms_with_a_dynamic_length(n_fft, route, has_dft):
+    window = torch.hann_window(n_fft)
+    forward, inverse = pnn.STFT(n_fft, window=window), pnn.ISTFT(n_fft, window=window)
+
+    def round_trip(x):
+        spectrogram = forward(x)
+        return spectrogram, inverse(spectrogram)
+
+    assert ("DFT" in export_and_compare(round_trip, (3, 1000), (2, 1700), route)) == has_dft
