@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from numbers import Complex, Real
+
 import torch
 from torch import Tensor
 
@@ -11,27 +13,119 @@ from .._core.operation import operation
 from .._core.paths import use_complex_kernel
 from .._core.precision import widen
 from .._core.types import Pair, RealTensor, Scalar
+from .modulus import rescaled
+from .operands import check_scalar, constant, operands, result_dtype
+
+
+def product(x: Pair, y: Pair) -> Pair:
+    """x y, for checked operands in the working precision."""
+    if use_complex_kernel(x, y):
+        return as_pair(as_complex(x) * as_complex(y))
+    (a, b), (c, d) = x.unbind(-1), y.unbind(-1)
+    return join(a * c - b * d, a * d + b * c)
+
+
+def quotient(x: Pair, y: Pair) -> Pair:
+    """x / y, for checked operands in the working precision."""
+    if use_complex_kernel(x, y):
+        return as_pair(as_complex(x) / as_complex(y))
+    a, b = x.unbind(-1)
+    c, d, size = rescaled(y)  # the textbook's c^2 + d^2 overflows from 2e19, and vanishes too
+    c, d = [torch.where(part.isinf(), part.detach().sign(), part) for part in (c, d)]
+    power = c * c + d * d
+    c, d = c / power, d / power
+    return join((a * c + b * d) / size, (b * c - a * d) / size)
+
+
+def _weighted(op: str, name: str, weight: Scalar, x: Pair) -> Pair:
+    check_scalar(op, name, weight)
+    return x if weight == 1 else product(x, constant(weight, x.dtype, x.device))
 
 
 @operation
-def mul(input: Pair, other: Pair | Scalar) -> Pair:
+def add(input: Pair | Scalar, other: Pair | Scalar, *, alpha: Scalar = 1) -> Pair:
+    """input + alpha other, with broadcasting.
+
+    Unlike `x + 1`, which changes both parts, `add(x, 1)` adds the number 1 + 0i.
+
+    Example:
+        >>> pairnn.add(torch.tensor([1.0, 2.0]), 1)
+        tensor([2., 2.])
+    """
+    (x, y), dtype = operands("add", input=input, other=other)
+    return (x + _weighted("add", "alpha", alpha, y)).to(dtype)
+
+
+@operation
+def sub(input: Pair | Scalar, other: Pair | Scalar, *, alpha: Scalar = 1) -> Pair:
+    """input - alpha other, with broadcasting.
+
+    Example:
+        >>> pairnn.sub(1j, torch.tensor([1.0, 2.0]))
+        tensor([-1., -1.])
+    """
+    (x, y), dtype = operands("sub", input=input, other=other)
+    return (x - _weighted("sub", "alpha", alpha, y)).to(dtype)
+
+
+@operation
+def mul(input: Pair | Scalar, other: Pair | Scalar) -> Pair:
     """(a + bi)(c + di) = (ac - bd) + (ad + bc)i, with broadcasting.
 
     Example:
         >>> pairnn.mul(torch.tensor([1.0, 2.0]), 1j)
         tensor([-2.,  1.])
     """
-    if not isinstance(other, Tensor):
-        a, b = widen(input).unbind(-1)
-        return join(a * other.real - b * other.imag, a * other.imag + b * other.real).to(
-            input.dtype
-        )
-    check_broadcast("mul", input=input.shape[:-1], other=other.shape[:-1])
-    if use_complex_kernel(input, other):
+    # The commonest call has nothing to promote, and on small tensors every step shows.
+    if (
+        isinstance(input, Tensor)
+        and isinstance(other, Tensor)
+        and input.dtype == other.dtype
+        and use_complex_kernel(input, other)
+    ):
+        if input.shape != other.shape:
+            check_broadcast("mul", input=input.shape[:-1], other=other.shape[:-1])
         return as_pair(as_complex(input) * as_complex(other))
-    a, b = widen(input).unbind(-1)
-    c, d = widen(other).unbind(-1)
-    return join(a * c - b * d, a * d + b * c).to(torch.promote_types(input.dtype, other.dtype))
+    (x, y), dtype = operands("mul", input=input, other=other)
+    return product(x, y).to(dtype)
+
+
+@operation
+def div(input: Pair | Scalar, other: Pair | Scalar) -> Pair:
+    """z / w = z conj(w) / |w|^2, with broadcasting, and no overflow in |w|^2.
+
+    Example:
+        >>> pairnn.div(torch.tensor([3e20, 4e20]), torch.tensor([4e20, 3e20]))
+        tensor([0.9600, 0.2800])
+    """
+    (x, y), dtype = operands("div", input=input, other=other)
+    return quotient(x, y).to(dtype)
+
+
+@operation
+def addcmul(input: Pair, tensor1: Pair, tensor2: Pair, *, value: Scalar = 1) -> Pair:
+    """input + value tensor1 tensor2, with broadcasting."""
+    (x, y, z), dtype = operands("addcmul", input=input, tensor1=tensor1, tensor2=tensor2)
+    return (x + product(_weighted("addcmul", "value", value, y), z)).to(dtype)
+
+
+@operation
+def addcdiv(input: Pair, tensor1: Pair, tensor2: Pair, *, value: Scalar = 1) -> Pair:
+    """input + value tensor1 / tensor2, with broadcasting."""
+    (x, y, z), dtype = operands("addcdiv", input=input, tensor1=tensor1, tensor2=tensor2)
+    return (x + quotient(_weighted("addcdiv", "value", value, y), z)).to(dtype)
+
+
+@operation
+def reciprocal(input: Pair) -> Pair:
+    """1 / z. The shape is kept.
+
+    Example:
+        >>> pairnn.reciprocal(torch.tensor([3.0, 4.0]))
+        tensor([ 0.1200, -0.1600])
+    """
+    x = widen(input)
+    return quotient(constant(1, x.dtype, x.device), x).to(input.dtype)
 
 
 @operation
@@ -44,9 +138,12 @@ def scale(input: Pair, factor: RealTensor | float) -> Pair:
                 [3., 3.]])
     """
     if not isinstance(factor, Tensor):
+        if isinstance(factor, Complex) and not isinstance(factor, Real):
+            raise TypeError(f"scale: `factor` must be real, but got {factor}. Use pairnn.mul.")
         return input * factor
     check_broadcast("scale", input=input.shape[:-1], factor=factor.shape)
-    return input * factor.unsqueeze(-1)
+    column = factor.unsqueeze(-1)
+    return (input * (column if factor.ndim else factor)).to(result_dtype([input, column]))
 
 
 @operation
@@ -54,3 +151,15 @@ def conj(input: Pair) -> Pair:
     """a - bi. The shape is kept."""
     re, im = input.unbind(-1)
     return join(re, -im)
+
+
+@operation
+def abs_square(input: Pair) -> RealTensor:
+    """|z|^2 = a^2 + b^2, which unlike |z| is smooth at zero: `(*, 2)` to `(*)`.
+
+    Example:
+        >>> pairnn.abs_square(torch.tensor([3.0, 4.0]))
+        tensor(25.)
+    """
+    re, im = widen(input).unbind(-1)
+    return (re * re + im * im).to(input.dtype)

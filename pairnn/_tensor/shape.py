@@ -1,28 +1,248 @@
-"""Reshaping, joining and cutting along logical axes."""
+"""Reshaping, joining and cutting along logical axes. What is a view in torch is a view here."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import torch
+from torch import Tensor
 
-from .._core.dims import resolve_dim
+from .._core.checks import check_counts, logical_shape
+from .._core.dims import resolve_dim, resolve_dims
 from .._core.operation import operation
-from .._core.types import Pair
+from .._core.types import Ints, Pair
+
+
+def with_an_axis(x: Pair) -> Pair:
+    """A single pair as a vector of one: torch lets dims 0 and -1 address a 0-dim tensor."""
+    return x.unsqueeze(0) if x.ndim == 1 else x
+
+
+def _like_input(result: Pair, input: Pair) -> Pair:
+    """Undo `with_an_axis`."""
+    return result.squeeze(0) if input.ndim == 1 else result
+
+
+def _check_fills(op: str, name: str, sizes: Sequence[int], count: int, what: str) -> None:
+    """Check that `sizes`, one of which may be -1, hold exactly `count` values."""
+    if not isinstance(sizes, Sequence):
+        raise TypeError(f"{op}: `{name}` must be a tuple of integers, but got {sizes!r}.")
+    for size in sizes:
+        check_counts(op, -1, **{name: size})
+    known = [size for size in sizes if size != -1]
+    if len(sizes) - len(known) > 1:
+        raise ValueError(f"{op}: only one size can be -1, but `{name}` is {tuple(sizes)}.")
+    held = math.prod(known)
+    if not (held == count if len(known) == len(sizes) else held > 0 and count % held == 0):
+        raise ValueError(
+            f"{op}: `{name}` {tuple(sizes)} does not fit the {count} complex values of {what}. "
+            "Sizes are logical: leave out the pair axis."
+        )
 
 
 @operation
-def cat(tensors: Sequence[Pair], dim: int = 0) -> Pair:
-    """Concatenate along a logical axis, as `torch.cat`."""
-    return torch.cat(list(tensors), resolve_dim("cat", dim, tensors[0].ndim - 1))
+def reshape(input: Pair, shape: Sequence[int]) -> Pair:
+    """The same values in another logical shape, as `torch.reshape`.
+
+    Example:
+        >>> pairnn.reshape(pairnn.zeros(6), (3, -1)).shape
+        torch.Size([3, 2, 2])
+    """
+    _check_fills("reshape", "shape", shape, math.prod(logical_shape(input)), "`input`")
+    return input.reshape(*shape, 2)
 
 
 @operation
 def flatten(input: Pair, start_dim: int = 0, end_dim: int = -1) -> Pair:
     """Merge the logical axes from `start_dim` to `end_dim`, as `torch.flatten`."""
-    if input.ndim == 1:
-        input = input.unsqueeze(0)
-    rank = input.ndim - 1
-    return input.flatten(
-        resolve_dim("flatten", start_dim, rank), resolve_dim("flatten", end_dim, rank)
-    )
+    x = with_an_axis(input)
+    start, end = [resolve_dim("flatten", dim, x.ndim - 1) for dim in (start_dim, end_dim)]
+    if start > end:
+        raise ValueError(f"flatten: `start_dim` ({start_dim}) comes after `end_dim` ({end_dim}).")
+    return x.flatten(start, end)
+
+
+@operation
+def unflatten(input: Pair, dim: int, sizes: Sequence[int]) -> Pair:
+    """Expand one logical axis into several, as `torch.unflatten`."""
+    axis = resolve_dim("unflatten", dim, input.ndim - 1)
+    _check_fills("unflatten", "sizes", sizes, input.shape[axis], "that dim")
+    if len(sizes) == 0:
+        raise ValueError("unflatten: `sizes` is empty. To drop an axis, use pairnn.squeeze.")
+    return input.unflatten(axis, sizes)
+
+
+@operation
+def permute(input: Pair, dims: Sequence[int]) -> Pair:
+    """Reorder the logical axes, as `torch.permute`."""
+    order = resolve_dims("permute", dims, input.ndim - 1)
+    if len(order) != input.ndim - 1:
+        raise ValueError(
+            f"permute: `dims` must name each axis of the logical shape {logical_shape(input)} "
+            f"once, but got {dims}."
+        )
+    return input.permute(*order, input.ndim - 1)
+
+
+@operation
+def transpose(input: Pair, dim0: int, dim1: int) -> Pair:
+    """Swap two logical axes, as `torch.transpose`. To conjugate as well, use `adjoint`."""
+    rank = max(input.ndim - 1, 1)
+    return input.transpose(*[resolve_dim("transpose", dim, rank) for dim in (dim0, dim1)])
+
+
+@operation
+def movedim(input: Pair, source: Ints, destination: Ints) -> Pair:
+    """Move logical axes to new places, as `torch.movedim`."""
+    rank = max(input.ndim - 1, 1)
+    old, new = resolve_dims("movedim", source, rank), resolve_dims("movedim", destination, rank)
+    if len(old) != len(new):
+        raise ValueError(
+            f"movedim: `source` {source} and `destination` {destination} must name as many axes."
+        )
+    return input.movedim(old, new)
+
+
+@operation
+def squeeze(input: Pair, dim: Ints | None = None) -> Pair:
+    """Drop logical axes of size 1, all of them or those among `dim`, as `torch.squeeze`."""
+    dims = resolve_dims("squeeze", dim, max(input.ndim - 1, 1))
+    return input.squeeze(tuple([axis for axis in dims if input.shape[axis] == 1]))
+
+
+@operation
+def unsqueeze(input: Pair, dim: int) -> Pair:
+    """Insert a logical axis of size 1, as `torch.unsqueeze`.
+
+    Example:
+        >>> pairnn.unsqueeze(pairnn.zeros(3), -1).shape
+        torch.Size([3, 1, 2])
+    """
+    return input.unsqueeze(resolve_dim("unsqueeze", dim, input.ndim))
+
+
+def _check_joinable(op: str, tensors: Sequence[Pair], free: int | None = None) -> None:
+    """Check that the tensors have one logical shape, but for axis `free`."""
+    first = logical_shape(tensors[0])
+    for x in tensors[1:]:
+        shape = logical_shape(x)
+        if len(shape) != len(first) or any(
+            axis != free and size != first[axis] for axis, size in enumerate(shape)
+        ):
+            exception = "" if free is None else f" except at dim {free}"
+            raise ValueError(
+                f"{op}: the logical shapes must be equal{exception}, but got {first} and {shape}."
+            )
+
+
+@operation
+def cat(tensors: Sequence[Pair], dim: int = 0) -> Pair:
+    """Concatenate along a logical axis, as `torch.cat`.
+
+    As there, an empty vector joins any shape, so `pairnn.zeros(0)` can start an accumulation.
+    """
+    check_counts("cat", **{"len(tensors)": len(tensors)})
+    rank = max([x.ndim for x in tensors]) - 1
+    axis = resolve_dim("cat", dim, rank)
+    if rank > 1:
+        # Reshaped rather than dropped, an empty vector still takes part in type promotion.
+        shape = list(next(x for x in tensors if x.ndim > rank).shape)
+        shape[axis] = 0
+        tensors = [x.reshape(shape) if x.ndim == 2 and x.shape[0] == 0 else x for x in tensors]
+    _check_joinable("cat", tensors, axis)
+    return torch.cat(list(tensors), axis)
+
+
+@operation
+def stack(tensors: Sequence[Pair], dim: int = 0) -> Pair:
+    """Join pair tensors of one shape along a new logical axis, as `torch.stack`."""
+    check_counts("stack", **{"len(tensors)": len(tensors)})
+    _check_joinable("stack", tensors)
+    return torch.stack(list(tensors), resolve_dim("stack", dim, tensors[0].ndim))
+
+
+@operation
+def chunk(input: Pair, chunks: int, dim: int = 0) -> tuple[Pair, ...]:
+    """Cut a logical axis into at most `chunks` pieces, as `torch.chunk`."""
+    check_counts("chunk", chunks=chunks)
+    return tuple(input.chunk(chunks, resolve_dim("chunk", dim, input.ndim - 1)))
+
+
+@operation
+def split(tensor: Pair, split_size_or_sections: Ints, dim: int = 0) -> tuple[Pair, ...]:
+    """Cut a logical axis into pieces of one size, or of the listed sizes, as `torch.split`."""
+    axis = resolve_dim("split", dim, tensor.ndim - 1)
+    sizes, length = split_size_or_sections, tensor.shape[axis]
+    if not isinstance(sizes, Sequence):
+        check_counts("split", 1 if length > 0 else 0, split_size_or_sections=sizes)
+        return tuple(torch.split(tensor, sizes, axis))
+    if sum(sizes) != length or any(size < 0 for size in sizes):
+        raise ValueError(
+            f"split: the sections {tuple(sizes)} must be sizes that add up to {length}, "
+            f"the size of dim {dim} in the logical shape {logical_shape(tensor)}."
+        )
+    return tuple(torch.split(tensor, list(sizes), axis))
+
+
+@operation
+def narrow(input: Pair, dim: int, start: int, length: int) -> Pair:
+    """`length` entries of a logical axis from `start` on, as `torch.narrow`."""
+    axis = resolve_dim("narrow", dim, input.ndim - 1)
+    size = input.shape[axis]
+    check_counts("narrow", 0, length=length)
+    if start < -size or (start + size if start < 0 else start) + length > size:
+        raise ValueError(
+            f"narrow: {length} entries from {start} on do not lie within dim {dim} "
+            f"of the logical shape {logical_shape(input)}."
+        )
+    return input.narrow(axis, start, length)
+
+
+@operation
+def gather(input: Pair, dim: int, index: Tensor) -> Pair:
+    """Pick values along a logical axis, as `torch.gather`. `index` has no pair axis.
+
+    Example:
+        >>> pairnn.gather(torch.tensor([[1.0, 2.0], [3.0, 4.0]]), -1, torch.tensor([1]))
+        tensor([[3., 4.]])
+    """
+    if not isinstance(index, Tensor) or index.dtype not in (torch.int32, torch.int64):
+        got = index.dtype if isinstance(index, Tensor) else type(index).__name__
+        raise TypeError(f"gather: `index` must be a tensor of int64 or int32, but got {got}.")
+    both_parts = index.unsqueeze(-1).expand(*index.shape, 2)
+    x, picks = with_an_axis(input), with_an_axis(both_parts)
+    axis = resolve_dim("gather", dim, x.ndim - 1)
+    if picks.ndim != x.ndim or any(
+        other != axis and picks.shape[other] > x.shape[other] for other in range(x.ndim)
+    ):
+        raise ValueError(
+            f"gather: `index` must have the axes of the logical shape {logical_shape(input)}, "
+            f"none longer except dim {dim}, but has shape {tuple(index.shape)}."
+        )
+    return _like_input(x.gather(axis, picks), both_parts)
+
+
+@operation
+def flip(input: Pair, dims: Sequence[int]) -> Pair:
+    """Reverse the order along logical axes, as `torch.flip`."""
+    x = with_an_axis(input)
+    return _like_input(x.flip(resolve_dims("flip", dims, x.ndim - 1)), input)
+
+
+@operation
+def roll(input: Pair, shifts: Ints, dims: Ints | None = None) -> Pair:
+    """Shift circularly along logical axes, or without `dims` in flat order, as `torch.roll`.
+
+    Example:
+        >>> pairnn.roll(torch.tensor([[1.0, 2.0], [3.0, 4.0]]), 1)
+        tensor([[3., 4.],
+                [1., 2.]])
+    """
+    steps = tuple(shifts) if isinstance(shifts, Sequence) else (shifts,)
+    given = () if dims is None else tuple(dims) if isinstance(dims, Sequence) else (dims,)
+    if len(steps) != max(len(given), 1):
+        raise ValueError(f"roll: `shifts` {shifts} must give one shift for each of `dims` {dims}.")
+    if not given:
+        return flatten(input).roll(steps, 0).reshape(input.shape)
+    return input.roll(steps, [resolve_dim("roll", dim, input.ndim - 1) for dim in given])

@@ -1,0 +1,209 @@
+"""Exponentials, logarithms, powers and their kin. Throughout, z = a + bi."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from .._core.layout import as_complex, as_pair, join
+from .._core.operation import operation
+from .._core.paths import use_complex_kernel
+from .._core.precision import widen
+from .._core.types import Pair, RealTensor, Scalar
+from .arithmetic import product, reciprocal
+from .modulus import _has_sign_bit, angle, rescaled
+from .operands import constant, operands
+
+Parts = tuple[RealTensor, RealTensor]
+
+_LARGEST_WHOLE_POWER = 1024  # beyond it, one logarithm is less work than the squarings
+
+
+def _evaluate(
+    input: Pair,
+    kernel: Callable[[Tensor], Tensor],
+    formula: Callable[[RealTensor, RealTensor], Parts],
+) -> Pair:
+    """A function of one pair: torch's complex kernel where that is legal, or else the formula."""
+    if use_complex_kernel(input):
+        return as_pair(kernel(as_complex(input)))
+    return join(*formula(*widen(input).unbind(-1))).to(input.dtype)
+
+
+def _exp(a: RealTensor, b: RealTensor) -> Parts:
+    root = (a / 2).exp()  # e^a can overflow where e^a sin b does not
+    return root * b.cos() * root, root * b.sin() * root
+
+
+@operation
+def exp(input: Pair) -> Pair:
+    """e^a (cos b + i sin b). The shape is kept.
+
+    Example:
+        >>> pairnn.exp(torch.tensor([0.0, 1.0]))
+        tensor([0.5403, 0.8415])
+    """
+    return _evaluate(input, torch.exp, _exp)
+
+
+def _log(a: RealTensor, b: RealTensor) -> Parts:
+    z = join(a, b)
+    c, d, size = rescaled(z)
+    # One of the squares is exactly 1. Taking 1 from that one keeps a tiny other one.
+    excess = torch.where(c.abs() >= d.abs(), (c * c - 1) + d * d, (d * d - 1) + c * c)
+    return size.log() + excess.log1p() / 2, angle(z)
+
+
+@operation
+def log(input: Pair) -> Pair:
+    """log |z| + i arg z. The shape is kept.
+
+    The branch cut is the negative real axis, where the sign of a zero b chooses the side.
+
+    Example:
+        >>> pairnn.log(torch.tensor([[-1.0, 0.0], [-1.0, -0.0]]))
+        tensor([[ 0.0000,  3.1416],
+                [ 0.0000, -3.1416]])
+    """
+    return _evaluate(input, torch.log, _log)
+
+
+@operation
+def sqrt(input: Pair) -> Pair:
+    """The square root whose real part is not negative, with gradient 0 at zero. The shape is kept.
+
+    The branch cut is the negative real axis, where the sign of a zero b chooses the side.
+
+    Example:
+        >>> pairnn.sqrt(torch.tensor([[-4.0, 0.0], [-4.0, -0.0]]))
+        tensor([[ 0.,  2.],
+                [ 0., -2.]])
+    """
+    b = widen(input).select(-1, 1)
+    c, d, size = rescaled(input)
+    left, zero = c < 0, size == 0
+    # The root's parts are sqrt((|z| +- a) / 2). One of those cancels, so it comes from 2 re im = b.
+    larger = size.sqrt() * (((c * c + d * d).sqrt() + torch.where(left, -c, c)) / 2).sqrt()
+    smaller = torch.where(zero, b.detach(), b) / (2 * larger.masked_fill(zero, 1))
+    sign = torch.ones_like(size).masked_fill(_has_sign_bit(b), -1)
+    re, im = torch.where(left, sign * smaller, larger), torch.where(left, sign * larger, smaller)
+    return join(re, im).to(input.dtype)
+
+
+def _whole_power(z: Pair, n: int) -> Pair:
+    """z^n for n >= 1, by repeated squaring."""
+    if n == 1:
+        return z
+    even = _whole_power(product(z, z), n // 2)
+    return product(even, z) if n % 2 else even
+
+
+def _equals(z: Pair, value: float) -> Tensor:
+    re, im = z.split(1, dim=-1)
+    return (re == value) & (im == 0)
+
+
+def _general_power(z: Pair, w: Pair) -> Pair:
+    zero, one = _equals(z, 0), constant(1, z.dtype, z.device)
+    power = exp(product(w, log(torch.where(zero, one, z))))
+    # At z = 0 that was 1^w = 1, which is right only for w = 0.
+    limit = torch.zeros_like(power).masked_fill(~(w[..., :1] > 0), math.nan)
+    limit = torch.where(_equals(w, 1), z, limit)  # z^1 keeps its slope
+    return torch.where(zero & ~_equals(w, 0), limit, power)
+
+
+@operation
+def pow(input: Pair | Scalar, exponent: Pair | Scalar) -> Pair:
+    """z^w = exp(w log z), with broadcasting. A tensor exponent is a pair.
+
+    A whole Python number as the exponent is done by multiplication, so i^2 is exactly -1.
+    0^0 is 1, and 0^w is 0 where Re w > 0; other powers of 0 are not finite. Where z^w has no
+    derivative at zero but a value, its gradient is 0.
+
+    Example:
+        >>> pairnn.pow(torch.tensor([1.0, 2.0]), 2)
+        tensor([-3.,  4.])
+        >>> pairnn.pow(torch.tensor([0.0, 1.0]), 1j)
+        tensor([0.2079, 0.0000])
+    """
+    (z, w), dtype = operands("pow", input=input, exponent=exponent)
+    if isinstance(exponent, (int, float)) and exponent != 0:
+        if exponent == 1:
+            return z.to(dtype, copy=True)
+        if abs(exponent) == 0.5:
+            return (sqrt(z) if exponent > 0 else reciprocal(sqrt(z))).to(dtype)
+        if abs(exponent) <= _LARGEST_WHOLE_POWER and exponent == int(exponent):
+            return _whole_power(z if exponent > 0 else reciprocal(z), abs(int(exponent))).to(dtype)
+    return _general_power(z, w).to(dtype)
+
+
+@operation
+def sin(input: Pair) -> Pair:
+    """sin a cosh b + i cos a sinh b. The shape is kept."""
+    return _evaluate(input, torch.sin, lambda a, b: (a.sin() * b.cosh(), a.cos() * b.sinh()))
+
+
+@operation
+def cos(input: Pair) -> Pair:
+    """cos a cosh b - i sin a sinh b. The shape is kept."""
+    return _evaluate(input, torch.cos, lambda a, b: (a.cos() * b.cosh(), -a.sin() * b.sinh()))
+
+
+@operation
+def sinh(input: Pair) -> Pair:
+    """sinh a cos b + i cosh a sin b. The shape is kept."""
+    return _evaluate(input, torch.sinh, lambda a, b: (a.sinh() * b.cos(), a.cosh() * b.sin()))
+
+
+@operation
+def cosh(input: Pair) -> Pair:
+    """cosh a cos b + i sinh a sin b. The shape is kept."""
+    return _evaluate(input, torch.cosh, lambda a, b: (a.cosh() * b.cos(), a.sinh() * b.sin()))
+
+
+def _tanh(a: RealTensor, b: RealTensor) -> Parts:
+    # The docstring's fraction, divided through by cosh^2 a. Past the limit 1 / cosh^2 a is 0
+    # anyway, and an infinite cosh a would make the gradient NaN.
+    limit = 0.6 * math.log(torch.finfo(a.dtype).max)
+    t, sech = a.tanh(), a.clamp(-limit, limit).cosh().reciprocal()
+    c, s = sech * b.cos(), sech * b.sin()
+    denominator = t * t + c * c
+    return t / denominator, s * c / denominator
+
+
+@operation
+def tanh(input: Pair) -> Pair:
+    """(sinh a cosh a + i sin b cos b) / (sinh^2 a + cos^2 b). The shape is kept.
+
+    Unlike the real function it is unbounded, with poles at i (pi/2 + k pi).
+
+    Example:
+        >>> pairnn.tanh(torch.tensor([50.0, 0.0]))
+        tensor([1., 0.])
+    """
+    return _evaluate(input, torch.tanh, _tanh)
+
+
+@operation
+def tan(input: Pair) -> Pair:
+    """sin z / cos z = -i tanh(iz), with poles at pi/2 + k pi. The shape is kept."""
+    return _evaluate(input, torch.tan, lambda a, b: _tanh(b, a)[::-1])
+
+
+@operation
+def sigmoid(input: Pair) -> Pair:
+    """1 / (1 + e^-z), with poles at i (pi + 2 k pi). The shape is kept.
+
+    Example:
+        >>> pairnn.sigmoid(torch.tensor([0.0, 0.0]))
+        tensor([0.5000, 0.0000])
+    """
+    # It equals p / (p + q e^(-ib)), in which nothing overflows as e^-z would.
+    a, b = widen(input).unbind(-1)
+    p, q = a.sigmoid(), (-a).sigmoid()
+    re, im = p + q * b.cos(), q * b.sin()
+    gain = p / (re * re + im * im)
+    return join(gain * re, gain * im).to(input.dtype)

@@ -1,0 +1,103 @@
+"""Choosing, comparing and rounding, element by element."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from .._core.checks import check_broadcast, check_pair, check_range
+from .._core.operation import operation
+from .._core.precision import widen
+from .._core.types import Pair, Scalar
+from .modulus import magnitude
+from .operands import constant, operands
+
+
+@operation
+def where(condition: Tensor, input: Pair | Scalar, other: Pair | Scalar) -> Pair:
+    """`input` where `condition` holds and `other` elsewhere. `condition` has no pair axis.
+
+    Example:
+        >>> pairnn.where(torch.tensor([True, False]), pairnn.ones(2), 1j)
+        tensor([[1., 0.],
+                [0., 1.]])
+    """
+    if not isinstance(condition, Tensor) or condition.dtype != torch.bool:
+        got = condition.dtype if isinstance(condition, Tensor) else type(condition).__name__
+        raise TypeError(f"where: `condition` must be a tensor of torch.bool, but got {got}.")
+    if not isinstance(input, Tensor) and not isinstance(other, Tensor):
+        input = constant(input, None, condition.device)
+    (x, y), _ = operands("where", wide=False, input=input, other=other)
+    check_broadcast("where", condition=condition.shape, input=x.shape[:-1], other=y.shape[:-1])
+    if condition.ndim == 0:
+        return torch.where(condition, x, y)
+    if x.ndim == y.ndim == 1:  # single numbers follow the condition to its device
+        x, y = x.to(condition.device), y.to(condition.device)
+    return torch.where(condition.unsqueeze(-1), x, y)
+
+
+@operation
+def isfinite(input: Pair) -> Tensor:
+    """Whether both parts are finite: `(*, 2)` to a boolean `(*)`.
+
+    Example:
+        >>> pairnn.isfinite(torch.tensor([[1.0, 2.0], [1.0, torch.inf]]))
+        tensor([ True, False])
+    """
+    re, im = input.isfinite().unbind(-1)
+    return re & im
+
+
+@operation
+def allclose(
+    input: Pair, other: Pair, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> bool:
+    """Whether |input - other| <= atol + rtol |other| everywhere, with broadcasting.
+
+    The distance is the complex one. `torch.allclose` on the same tensors would hold each part to
+    its own size, and so refuse rounding noise in a part that should be zero.
+
+    Example:
+        >>> pairnn.allclose(torch.tensor([1.0, 1e-6]), torch.tensor([1.0, 0.0]))
+        True
+    """
+    check_range("allclose", "rtol", rtol, 0)
+    check_range("allclose", "atol", atol, 0)
+    (x, y), _ = operands("allclose", input=input.detach(), other=other.detach())
+    distance = magnitude(x - y)
+    close = (x == y).all(-1) | (distance.isfinite() & (distance <= atol + rtol * magnitude(y)))
+    if equal_nan:
+        close = close | (x.isnan().any(-1) & y.isnan().any(-1))
+    return bool(close.all())
+
+
+def _holds_integers(x: object) -> bool:
+    return isinstance(x, Tensor) and not (
+        x.is_floating_point() or x.is_complex() or x.dtype == torch.bool
+    )
+
+
+@operation
+def round(input: Tensor, *, decimals: int = 0) -> Pair:
+    """Round each part, with ties to even. The shape is kept, and the gradient is 0.
+
+    Alone among the functions it also takes integer pairs, such as raw int8 or int16 I/Q samples,
+    and returns their values and dtype unchanged.
+
+    Example:
+        >>> pairnn.round(torch.tensor([1.5, -2.5]))
+        tensor([ 2., -2.])
+    """
+    if not _holds_integers(input):
+        check_pair("round", "input", input)
+        return widen(input).round(decimals=decimals).to(input.dtype) if decimals else input.round()
+    if input.shape[-1:] != (2,):
+        raise ValueError(
+            f"round: `input` must have a last axis of size 2, but has shape {tuple(input.shape)}. "
+            "If it holds real values, convert it with .float() and pairnn.from_real."
+        )
+    if decimals < 0:
+        raise TypeError(
+            f"round: decimals={decimals} could overflow {input.dtype}. Convert it with .float()."
+        )
+    return input.clone()

@@ -1,0 +1,177 @@
+"""Matrix products and contractions, and the diagonals and adjoints that go with them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._core.checks import (
+    autocast_enabled,
+    check_broadcast,
+    check_pair,
+    check_rank,
+    check_same_dtype,
+    logical_shape,
+)
+from .._core.dims import resolve_dims
+from .._core.layout import as_complex, as_pair, join
+from .._core.operation import operation
+from .._core.paths import use_complex_kernel
+from .._core.types import Pair, RealTensor
+from . import subscripts
+from .arithmetic import conj, mul
+from .operands import result_dtype
+from .subscripts import Term
+
+
+def check_matrices(op: str, name: str, x: Pair) -> None:
+    if x.ndim < 3:
+        raise ValueError(
+            f"{op}: `{name}` must be a matrix or a batch of matrices, "
+            f"but has logical shape {logical_shape(x)}."
+        )
+
+
+def _use_complex_product(x: Pair, y: Pair) -> bool:
+    return use_complex_kernel(x, y) and not autocast_enabled(x)
+
+
+def _times_one_and_i(x: Pair, dim: int) -> RealTensor:
+    """x and ix along a new axis: (a + bi) x = a x + b (ix) is then a real contraction over it.
+
+    Being one sum, ac - bd is rounded once, also in half precision.
+    """
+    re, im = x.unbind(-1)
+    return torch.stack((x, join(-im, re)), dim)
+
+
+@operation
+def matmul(input: Pair, other: Pair) -> Pair:
+    """The matrix product, with vectors and broadcast batches as in `torch.matmul`.
+
+    `(*, m, k, 2)` times `(*, k, n, 2)` gives `(*, m, n, 2)`. Nothing is conjugated.
+
+    Example:
+        >>> i = torch.tensor([[0.0, 1.0]])
+        >>> pairnn.matmul(i, i)
+        tensor([-1.,  0.])
+    """
+    if input.dtype != other.dtype:
+        check_same_dtype("matmul", input=input, other=other)
+    if min(input.ndim, other.ndim) < 2 or input.shape[-2] != other.shape[-min(other.ndim, 3)]:
+        raise ValueError(
+            f"matmul: cannot multiply the logical shapes {logical_shape(input)} and "
+            f"{logical_shape(other)}: they must be (..., k) and (..., k, n), or (..., k) and (k,)."
+        )
+    if input.ndim > 3 and other.ndim > 3:
+        check_broadcast("matmul", input=input.shape[:-3], other=other.shape[:-3])
+    if _use_complex_product(input, other):
+        return as_pair(as_complex(input) @ as_complex(other))
+    matrix = other if other.ndim > 2 else other.unsqueeze(1)
+    blocks = _times_one_and_i(matrix, -3).flatten(-2).flatten(-3, -2)  # (*, 2k, 2n)
+    result = input.flatten(-2) @ blocks
+    return result.unflatten(-1, (other.shape[-2], 2)) if other.ndim > 2 else result
+
+
+def _contract(x: Pair, y: Pair, x_term: Term, y_term: Term, output: Term) -> Pair:
+    if _use_complex_product(x, y):
+        equation = subscripts.spell([x_term, y_term], output)
+        return as_pair(torch.einsum(equation, as_complex(x), as_complex(y)))
+    equation = subscripts.spell([[*x_term, "in"], [*y_term, "in", "out"]], [*output, "out"])
+    return torch.einsum(equation, x, _times_one_and_i(y, -2))
+
+
+@operation
+def einsum(equation: str | Tensor, *operands: Any) -> Pair:
+    """Sums of products of pair tensors in Einstein's notation, as `torch.einsum`.
+
+    Subscripts name logical axes, and nothing is conjugated. Ellipses, an implicit output, repeated
+    subscripts, a list of operands and the sublist format all work. Operands are contracted two at
+    a time, the two with the smallest result first, so their order does not matter.
+
+    Example:
+        >>> weights, matrices = pairnn.randn(4), pairnn.randn(3, 4, 4)
+        >>> pairnn.einsum("i,...ij,j", pairnn.conj(weights), matrices, weights).shape
+        torch.Size([3, 2])
+    """
+    equation, tensors = subscripts.arguments(equation, operands)
+    for index, x in enumerate(tensors):
+        check_pair("einsum", f"operands[{index}]", x)
+    shapes = [logical_shape(x) for x in tensors]
+    terms, output = subscripts.parse(equation, shapes)
+    dtype = result_dtype(tensors)
+    tensors = [x.to(dtype) for x in tensors]
+    if len(tensors) == 1:
+        return torch.einsum(subscripts.spell([[*terms[0], "out"]], [*output, "out"]), tensors[0])
+    sizes = subscripts.planning_sizes(terms, shapes)
+    while len(tensors) > 1:
+        i, j, kept = subscripts.next_contraction(terms, output, sizes)
+        result = _contract(tensors[i], tensors[j], terms[i], terms[j], kept)
+        tensors = [*[x for k, x in enumerate(tensors) if k not in (i, j)], result]
+        terms = [*[term for k, term in enumerate(terms) if k not in (i, j)], kept]
+    return tensors[0]
+
+
+@operation
+def vdot(input: Pair, other: Pair) -> Pair:
+    """sum conj(input) other: two vectors `(n, 2)` give `(2,)`.
+
+    Example:
+        >>> z = torch.tensor([[3.0, 4.0]])
+        >>> pairnn.vdot(z, z)
+        tensor([25.,  0.])
+    """
+    check_same_dtype("vdot", input=input, other=other)
+    if input.ndim != 2 or input.shape != other.shape:
+        raise ValueError(
+            "vdot: `input` and `other` must be vectors of one length, "
+            f"but have logical shapes {logical_shape(input)} and {logical_shape(other)}."
+        )
+    return matmul(conj(input), other)
+
+
+@operation
+def outer(input: Pair, vec2: Pair) -> Pair:
+    """input[i] vec2[j], with no conjugate: `(m, 2)` and `(n, 2)` give `(m, n, 2)`."""
+    check_rank("outer", input, (1,))
+    check_rank("outer", vec2, (1,), "vec2")
+    return mul(input.unsqueeze(1), vec2)
+
+
+@operation
+def adjoint(input: Pair) -> Pair:
+    """The conjugate transpose, as a copy: `(*, m, n, 2)` to `(*, n, m, 2)`."""
+    check_matrices("adjoint", "input", input)
+    return conj(input.transpose(-3, -2))
+
+
+@operation
+def trace(input: Pair) -> Pair:
+    """The sum of a matrix's diagonal: `(m, n, 2)` to `(2,)`. For batches, `einsum("...ii", x)`."""
+    check_rank("trace", input, (2,))
+    return diagonal(input).sum(0)
+
+
+@operation
+def diagonal(input: Pair, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Pair:
+    """A view of the diagonal of two logical axes, as the last logical axis, as `torch.diagonal`."""
+    dims = resolve_dims("diagonal", (dim1, dim2), input.ndim - 1)
+    return input.diagonal(offset, *dims).transpose(-2, -1)
+
+
+@operation
+def diag_embed(input: Pair, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Pair:
+    """Diagonal matrices from vectors, as `torch.diag_embed`: `(*, n, 2)` to `(*, n, n, 2)`.
+
+    Example:
+        >>> pairnn.imag(pairnn.diag_embed(pairnn.full((2,), 3j)))
+        tensor([[3., 0.],
+                [0., 3.]])
+    """
+    if input.ndim == 1:
+        raise ValueError("diag_embed: `input` must have a logical axis, but is a single pair.")
+    dims = resolve_dims("diag_embed", (dim1, dim2), input.ndim)
+    # To torch the pair axis is the last batch axis, so it ends up behind all the logical ones.
+    return torch.diag_embed(input.transpose(-2, -1), offset, *dims)

@@ -1,0 +1,137 @@
+"""Sums, products and spreads over logical axes."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+
+from .._core.checks import check_dtype
+from .._core.dims import resolve_dim, resolve_dims
+from .._core.operation import operation
+from .._core.precision import widen
+from .._core.types import Ints, Pair, RealTensor
+from .arithmetic import product
+from .operands import constant
+from .shape import with_an_axis
+
+
+def reduction(
+    op: str, input: Pair, dim: Ints | None, keepdim: bool, dtype: torch.dtype | None = None
+) -> tuple[Pair, tuple[int, ...], bool]:
+    """The tensor to reduce, in `dtype` and with an axis at least, its dims, and `keepdim`.
+
+    As in torch, an empty `dim` means every axis, and a single pair has no dim to keep.
+    """
+    check_dtype(op, dtype)
+    x = with_an_axis(input if dtype is None else input.to(dtype))
+    dims = resolve_dims(op, dim, x.ndim - 1) or resolve_dims(op, None, x.ndim - 1)
+    return x, dims, keepdim and input.ndim > 1
+
+
+def count(x: torch.Tensor, dims: tuple[int, ...]) -> int:
+    """How many values go into each result."""
+    return math.prod([x.shape[dim] for dim in dims])
+
+
+def root_sum_square(
+    x: Pair, dims: tuple[int, ...], keepdim: bool, divisor: float = 1
+) -> RealTensor:
+    """sqrt(sum |z|^2 / divisor), over the whole range of a float and with gradient 0 at zero."""
+    axes = (*dims, x.ndim - 1)
+    sizes = x.detach().abs()
+    # `amax` refuses an empty axis, over which the sum is the 0 that is wanted.
+    size = sizes.amax(axes, keepdim=True) if count(x, dims) > 0 else sizes.sum(axes, keepdim=True)
+    zero = size == 0
+    unit = x / size.clamp_max(torch.finfo(size.dtype).max).masked_fill(zero, 1)
+    squares = (unit * unit).sum(axes, keepdim=True).masked_fill(zero, 1)
+    root = (size * (squares / divisor).sqrt()).squeeze(-1)
+    return root if keepdim else root.squeeze(dims)
+
+
+@operation
+def sum(
+    input: Pair, dim: Ints | None = None, keepdim: bool = False, *, dtype: torch.dtype | None = None
+) -> Pair:
+    """The sum over logical axes, by default all of them, as `torch.sum`.
+
+    Example:
+        >>> pairnn.sum(torch.tensor([[1.0, 2.0], [3.0, 4.0]]), dim=-1)
+        tensor([4., 6.])
+    """
+    x, dims, keepdim = reduction("sum", input, dim, keepdim, dtype)
+    return x.sum(dims, keepdim)
+
+
+@operation
+def mean(
+    input: Pair, dim: Ints | None = None, keepdim: bool = False, *, dtype: torch.dtype | None = None
+) -> Pair:
+    """The mean over logical axes, by default all of them, as `torch.mean`."""
+    x, dims, keepdim = reduction("mean", input, dim, keepdim, dtype)
+    return x.mean(dims, keepdim)
+
+
+@operation
+def prod(
+    input: Pair, dim: int | None = None, keepdim: bool = False, *, dtype: torch.dtype | None = None
+) -> Pair:
+    """The product over one logical axis, by default over all, as `torch.prod`.
+
+    Example:
+        >>> pairnn.prod(torch.tensor([[1.0, 2.0], [3.0, 4.0]]))
+        tensor([-5., 10.])
+    """
+    x, dims, keepdim = reduction("prod", input, dim, keepdim, dtype)
+    factors = widen(x).movedim(dims, tuple(range(len(dims)))).flatten(0, len(dims) - 1)
+    if factors.shape[0] < 2:
+        one = constant(1, factors.dtype, factors.device).expand(1, *factors.shape[1:])
+        factors = torch.cat((factors, one))
+    # Neighbours multiply, in log2(n) rounds. With no division, zeros need no special gradient.
+    while factors.shape[0] > 1:
+        paired = factors.shape[0] // 2 * 2
+        products = product(factors[0:paired:2], factors[1:paired:2])
+        factors = torch.cat((products, factors[paired:])) if factors.shape[0] % 2 else products
+    shape = [1 if k in dims else n for k, n in enumerate(x.shape) if keepdim or k not in dims]
+    return factors.reshape(shape).to(x.dtype)
+
+
+@operation
+def cumsum(input: Pair, dim: int, *, dtype: torch.dtype | None = None) -> Pair:
+    """The running sum along a logical axis, as `torch.cumsum`. The shape is kept."""
+    check_dtype("cumsum", dtype)
+    x = with_an_axis(input if dtype is None else input.to(dtype))
+    sums = widen(x).cumsum(resolve_dim("cumsum", dim, x.ndim - 1))
+    return sums.to(x.dtype).reshape(input.shape)
+
+
+def _centred(x: Pair, dims: tuple[int, ...], correction: float) -> tuple[Pair, float]:
+    """z - mean, and the degrees of freedom."""
+    x = widen(x)
+    return x - x.mean(dims, keepdim=True), torch.sym_max(count(x, dims) - correction, 0)
+
+
+@operation
+def var(
+    input: Pair, dim: Ints | None = None, *, correction: float = 1, keepdim: bool = False
+) -> RealTensor:
+    """sum |z - mean|^2 / (n - correction) over logical axes, as `torch.var`. It is real.
+
+    Example:
+        >>> pairnn.var(torch.tensor([[1.0, 0.0], [0.0, 1.0]]))
+        tensor(1.)
+    """
+    x, dims, keepdim = reduction("var", input, dim, keepdim)
+    centred, freedom = _centred(x, dims, correction)
+    re, im = (centred * centred).sum(dims, keepdim).unbind(-1)
+    return ((re + im) / freedom).to(input.dtype)
+
+
+@operation
+def std(
+    input: Pair, dim: Ints | None = None, *, correction: float = 1, keepdim: bool = False
+) -> RealTensor:
+    """The square root of `var`, also where that overflows, with gradient 0 where it is 0."""
+    x, dims, keepdim = reduction("std", input, dim, keepdim)
+    centred, freedom = _centred(x, dims, correction)
+    return root_sum_square(centred, dims, keepdim, freedom).to(input.dtype)

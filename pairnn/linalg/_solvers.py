@@ -1,0 +1,134 @@
+"""Linear systems, inverses and Cholesky factors: the part of `linalg` that has a real form."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from .._core.checks import check_broadcast, check_same_dtype, logical_shape
+from .._core.layout import as_complex, as_pair, join
+from .._core.operation import operation
+from .._core.paths import is_real_only
+from .._core.precision import no_autocast, widen
+from .._core.types import Pair
+from .._tensor.arithmetic import conj, mul
+from .._tensor.creation import eye
+from .._tensor.operands import result_dtype
+from .._tensor.products import adjoint, matmul
+from ._embedding import (
+    eliminate,
+    factorize,
+    from_columns,
+    to_blocks,
+    to_columns,
+    with_real_diagonal,
+)
+from ._matrices import change, check_square, is_transformed, with_hermitian_tangent
+
+
+def _for_onnx() -> bool:
+    return torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export()
+
+
+def _on_blocks(function: Callable[..., Tensor], failure: str, *matrices: Tensor) -> Tensor:
+    try:
+        return function(*matrices)
+    except torch.linalg.LinAlgError as error:  # type: ignore[attr-defined]
+        # torch's message counts rows of the real matrix, which the caller has never seen.
+        raise type(error)(failure) from error
+
+
+def _solve(op: str, A: Pair, B: Pair) -> Pair:
+    """A^-1 B for matrices in the working precision."""
+    # With one axis fewer than A, torch could take B for a batch of vectors.
+    B = B.reshape(*[1] * (A.ndim - B.ndim), *B.shape)
+    if _for_onnx():
+        return from_columns(eliminate(to_blocks(A), to_columns(B)))
+    if is_real_only():
+        failure = f"{op}: `A`, or a matrix of its batch, is singular."
+        return from_columns(_on_blocks(torch.linalg.solve, failure, to_blocks(A), to_columns(B)))
+    return as_pair(torch.linalg.solve(as_complex(A), as_complex(B)))
+
+
+@operation
+def solve(A: Pair, B: Pair, *, left: bool = True) -> Pair:
+    """The X with A X = B, or with X A = B if not `left`, as `torch.linalg.solve`.
+
+    `A` is `(*, n, n, 2)`, and `B` is `(*, n, k, 2)` with batches that broadcast. A `B` of shape
+    `(n, 2)`, or `(*, n, 2)` with exactly the batch of `A`, holds vectors. A singular `A` raises
+    `torch.linalg.LinAlgError`.
+
+    Example:
+        >>> A, b = pairnn.randn(3, 3), pairnn.randn(3)
+        >>> pairnn.allclose(pairnn.matmul(A, pairnn.linalg.solve(A, b)), b, atol=1e-4)
+        True
+    """
+    check_square("solve", A)
+    check_same_dtype("solve", A=A, B=B)
+    vectors = B.ndim == 2 or (B.ndim == A.ndim - 1 and B.shape[:-1] == A.shape[:-2])
+    if vectors and not left:
+        raise ValueError(
+            "solve: with left=False, `B` must hold matrices, but its logical shape "
+            f"{logical_shape(B)} is that of vectors. Use pairnn.unsqueeze(B, -2)."
+        )
+    if B.ndim == 1 or B.shape[-3 if left and not vectors else -2] != A.shape[-2]:
+        raise ValueError(
+            f"solve: the logical shapes of `A` {logical_shape(A)} and `B` {logical_shape(B)} "
+            f"do not fit the equation {'A X = B' if left else 'X A = B'}."
+        )
+    matrix, columns = widen(A), widen(B.unsqueeze(-2) if vectors else B)
+    check_broadcast("solve", A=matrix.shape[:-3], B=columns.shape[:-3])
+    if left:
+        X = _solve("solve", matrix, columns)
+    else:
+        X = _solve("solve", matrix.transpose(-3, -2), columns.transpose(-3, -2)).transpose(-3, -2)
+    return (X.squeeze(-2) if vectors else X).to(result_dtype([A, B]))
+
+
+@operation
+def inv(A: Pair) -> Pair:
+    """The inverse of `(*, n, n, 2)` matrices. To apply one, `solve` is faster and more accurate."""
+    check_square("inv", A)
+    matrix = widen(A)
+    if is_real_only() or _for_onnx():
+        identity = eye(A.shape[-2], dtype=matrix.dtype, device=A.device)
+        return _solve("inv", matrix, identity).to(A.dtype)
+    return as_pair(torch.linalg.inv(as_complex(matrix))).to(A.dtype)
+
+
+def _with_column_phases(L: Pair, A: Pair) -> Pair:
+    """`L`, with the one term of torch's derivative that the real matrix lacks.
+
+    To torch, a change dA that is not Hermitian turns column k by Im (L^-1 dA L^-H)[k, k] / 2.
+    """
+    inverse = inv(L.detach())
+    with no_autocast(A):
+        turn = mul(matmul(inverse, change(A)), conj(inverse)).sum(-2).select(-1, 1) / 2
+    return mul(L, join(torch.ones_like(turn), turn).unsqueeze(-3))
+
+
+@operation
+def cholesky(A: Pair, *, upper: bool = False) -> Pair:
+    """The lower triangular L with A = L L^H, or with `upper` its adjoint: `(*, n, n, 2)`.
+
+    `A` must be Hermitian, since only that triangle of it is read, and positive definite, or
+    `torch.linalg.LinAlgError` is raised.
+
+    Example:
+        >>> pairnn.linalg.cholesky(pairnn.full((1, 1), 4))
+        tensor([[[2., 0.]]])
+    """
+    check_square("cholesky", A)
+    matrix = widen(A)
+    if not (is_real_only() or _for_onnx() or is_transformed(A)):
+        return as_pair(torch.linalg.cholesky(as_complex(matrix), upper=upper)).to(A.dtype)
+    lower = with_hermitian_tangent(adjoint(matrix) if upper else matrix)
+    failure = "cholesky: `A`, or a matrix of its batch, is not positive-definite."
+    function = factorize if _for_onnx() else torch.linalg.cholesky
+    factor = _on_blocks(function, failure, to_blocks(with_real_diagonal(lower)))
+    L = with_real_diagonal(from_columns(factor[..., ::2]))
+    if (matrix.requires_grad or is_transformed(A)) and not _for_onnx():
+        L = _with_column_phases(L, matrix)
+    return (adjoint(L) if upper else L).to(A.dtype)
