@@ -1,0 +1,280 @@
+"""Attention. Re(q conj k) is the real dot product of the parts, so torch's kernels serve."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..._core.checks import (
+    check_broadcast,
+    check_counts,
+    check_divisible,
+    check_range,
+    check_rank,
+    check_same_dtype,
+    check_shape,
+    check_size,
+    logical_shape,
+)
+from ..._core.dims import resolve_dim
+from ..._core.layout import join
+from ..._core.operation import operation
+from ..._core.precision import widen
+from ..._core.types import Pair, RealTensor
+from ..._tensor.arithmetic import mul
+from ._linear import linear
+
+__all__ = ["multi_head_attention", "rotary_embedding", "scaled_dot_product_attention"]
+
+
+def _check_mask(op: str, name: str, mask: object) -> None:
+    if not isinstance(mask, Tensor) or not (mask.dtype == torch.bool or mask.is_floating_point()):
+        got = mask.dtype if isinstance(mask, Tensor) else type(mask).__name__
+        raise TypeError(f"{op}: `{name}` must be a boolean or real float tensor, but got {got}.")
+
+
+def _additive(forbidden: Tensor, like: Tensor) -> RealTensor:
+    """A float mask, or a boolean one that is true where attention is forbidden, as score terms."""
+    if forbidden.is_floating_point():
+        return forbidden.to(like.dtype)
+    return torch.zeros_like(forbidden, dtype=like.dtype).masked_fill(forbidden, -math.inf)
+
+
+def _future(query: Pair, key: Pair, offset: int = 0) -> RealTensor:
+    """The causal mask `(L, S)`: query i, at position `offset + i`, sees the keys up to there."""
+    return query.new_full((query.shape[-3], key.shape[-3]), -math.inf).triu(offset + 1)
+
+
+@operation
+def scaled_dot_product_attention(
+    query: Pair,
+    key: Pair,
+    value: Pair,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Pair:
+    """softmax(Re(Q K^H) / sqrt d) V (Eilers and Jiang, arXiv:2306.09827).
+
+    It is one call to torch's real attention, on views with 2d features. As there, second
+    derivatives need `sdpa_kernel(SDPBackend.MATH)`, and the CPU's fused kernel runs only with
+    dv = d, no dropout and at most two batch axes. The result has shape `(*, L, dv, 2)`.
+
+    Args:
+        query: Shape `(*, L, d, 2)`.
+        key: Shape `(*, S, d, 2)`.
+        value: Shape `(*, S, dv, 2)`.
+        attn_mask: Broadcasts to `(*, L, S)`, with no pair axis. Boolean, true where attention is
+            *allowed*; or real, added to the scores. A query that is allowed no key gives 0.
+        dropout_p: The chance of dropping a weight. It applies in training and evaluation alike.
+        is_causal: Query i sees only keys 0 to i. It combines with `attn_mask`.
+        scale: Replaces 1 / sqrt d.
+        enable_gqa: Groups of query heads, at logical dim -3, share one key and value head.
+    """
+    op = "scaled_dot_product_attention"
+    least = 3 if enable_gqa else 2
+    given = {"query": query, "key": key, "value": value}
+    for name, x in given.items():
+        if x.ndim - 1 < least:
+            raise ValueError(
+                f"{op}: `{name}` must have at least {least} axes before the pair axis, "
+                f"but has logical shape {logical_shape(x)}."
+            )
+        if enable_gqa:
+            check_divisible(op, "query heads", query.shape[-4], f"{name} heads", x.shape[-4])
+    check_same_dtype(op, **given)
+    check_size(op, key, -1, query.shape[-2], "features", "key")
+    check_size(op, value, -2, key.shape[-3], "positions", "value")
+    check_broadcast(op, **{name: x.shape[: -least - 1] for name, x in given.items()})
+    check_range(op, "dropout_p", dropout_p, 0, 1)
+
+    if attn_mask is not None:
+        _check_mask(op, "attn_mask", attn_mask)
+        batch = torch.broadcast_shapes(query.shape[: -least - 1], key.shape[: -least - 1])
+        scores = (*batch, *query.shape[-least - 1 : -2], key.shape[-3])
+        check_broadcast(op, attn_mask=attn_mask.shape, scores=scores)
+        if torch.broadcast_shapes(attn_mask.shape, scores) != scores:
+            raise ValueError(
+                f"{op}: `attn_mask` {tuple(attn_mask.shape)} is larger than the scores {scores}."
+            )
+        attn_mask = _additive(attn_mask if attn_mask.is_floating_point() else ~attn_mask, query)
+        if is_causal:
+            attn_mask, is_causal = attn_mask + _future(query, key), False
+
+    def four_axes(x: RealTensor) -> RealTensor:  # with fewer, torch passes over its fused kernels
+        return x[(None,) * (4 - x.ndim)]
+
+    out = F.scaled_dot_product_attention(
+        four_axes(query.flatten(-2)),
+        four_axes(key.flatten(-2)),
+        four_axes(value.flatten(-2)),
+        None if attn_mask is None else four_axes(attn_mask),
+        dropout_p,
+        is_causal,
+        scale=1 / math.sqrt(query.shape[-2]) if scale is None else scale,
+        enable_gqa=enable_gqa,
+    ).unflatten(-1, value.shape[-2:])
+    return out[(0,) * (out.ndim - max(query.ndim, key.ndim, value.ndim))]
+
+
+@operation
+def rotary_embedding(
+    input: Pair, offset: int | Tensor = 0, base: float = 10000.0, dim: int = -2
+) -> Pair:
+    """Turn feature k of d by the angle position x base^(-k / d) (Su et al., arXiv:2104.09864).
+
+    Applied to queries and keys, it makes their scores depend on position only through the
+    difference of positions. The features are the last logical axis, and the shape is kept.
+
+    Args:
+        input: By default of shape `(*, L, d, 2)`.
+        offset: The first position, for decoding step by step. A tensor of no axes keeps it
+            variable in an exported graph.
+        base: Sets the slowest rate of turning; at least 1.
+        dim: The logical axis of the positions.
+    """
+    op = "rotary_embedding"
+    axis = resolve_dim(op, dim, input.ndim - 1)
+    if axis == input.ndim - 2:
+        raise ValueError(f"{op}: `dim` ({dim}) names the feature axis, not an axis of positions.")
+    check_range(op, "base", base, 1)
+    if isinstance(offset, Tensor):
+        check_shape(op, "offset", offset, ())
+    # In float32, an angle of a million radians is off by 0.03. MPS has nothing wider.
+    exact = torch.float32 if input.device.type == "mps" else torch.float64
+    length, features = input.shape[axis], input.shape[-2]
+    positions = torch.arange(length, device=input.device, dtype=exact) + offset
+    rates = base ** (-torch.arange(features, device=input.device, dtype=exact) / features)
+    x = widen(input)
+    angles = torch.outer(positions, rates).remainder(math.tau).to(x.dtype)
+    turns = join(angles.cos(), angles.sin())
+    return mul(x, turns.view(length, *[1] * (x.ndim - 3 - axis), features, 2)).to(input.dtype)
+
+
+def _project(
+    query: Pair, key: Pair, value: Pair, weights: Sequence[Pair], bias: Pair | None
+) -> Sequence[Pair]:
+    if len(weights) == 1:
+        if query is key and key is value:
+            return linear(query, weights[0], bias).chunk(3, dim=-2)
+        weights = weights[0].chunk(3)
+    biases = (None, None, None) if bias is None else bias.chunk(3)
+    return [linear(*args) for args in zip((query, key, value), weights, biases, strict=True)]
+
+
+def _mask_terms(
+    q: Pair, k: Pair, attn_mask: Tensor | None, key_padding_mask: Tensor | None, batched: bool
+) -> list[RealTensor]:
+    """The given masks as terms that broadcast to the scores `(N, heads, L, S)`."""
+    op = "multi_head_attention"
+    batch, heads, targets, sources = *q.shape[:3], k.shape[2]
+    terms = []
+    if attn_mask is not None:
+        _check_mask(op, "attn_mask", attn_mask)
+        stacked = (batch * heads,) if attn_mask.ndim > 2 else ()
+        check_shape(op, "attn_mask", attn_mask, (*stacked, targets, sources))
+        terms.append(attn_mask.unflatten(0, (batch, heads)) if stacked else attn_mask)
+    if key_padding_mask is not None:
+        _check_mask(op, "key_padding_mask", key_padding_mask)
+        shape = (batch, sources) if batched else (sources,)
+        check_shape(op, "key_padding_mask", key_padding_mask, shape)
+        terms.append(key_padding_mask.reshape(batch, 1, 1, sources))
+    return [_additive(term, q) for term in terms]
+
+
+def _attend_openly(
+    q: Pair, k: Pair, v: Pair, mask: RealTensor | None, dropout_p: float
+) -> tuple[Pair, RealTensor]:
+    """Attention with its weights, which the fused kernels never form."""
+    scores = widen((q / math.sqrt(q.shape[-2])).flatten(-2) @ k.flatten(-2).mT)
+    if mask is None:
+        weights = scores.softmax(-1)
+    else:
+        blind = (mask == -math.inf).all(-1, keepdim=True)  # softmax would give NaN
+        weights = (scores + mask.masked_fill(blind, 0)).softmax(-1).masked_fill(blind, 0)
+    weights = F.dropout(weights, dropout_p).to(v.dtype)
+    return (weights @ v.flatten(-2)).unflatten(-1, v.shape[-2:]), weights
+
+
+@operation
+def multi_head_attention(
+    query: Pair,
+    key: Pair,
+    value: Pair,
+    num_heads: int,
+    in_proj_weights: Sequence[Pair],
+    in_proj_bias: Pair | None,
+    out_proj_weight: Pair,
+    out_proj_bias: Pair | None = None,
+    *,
+    bias_k: Pair | None = None,
+    bias_v: Pair | None = None,
+    add_zero_attn: bool = False,
+    dropout_p: float = 0.0,
+    key_padding_mask: Tensor | None = None,
+    need_weights: bool = True,
+    attn_mask: Tensor | None = None,
+    average_attn_weights: bool = True,
+    is_causal: bool = False,
+    batch_first: bool = False,
+    rotary_base: float | None = None,
+    query_offset: int = 0,
+) -> tuple[Pair, RealTensor | None]:
+    """The computation of `pairnn.nn.MultiheadAttention`, which describes the arguments.
+
+    `in_proj_weights` holds one packed weight `(3E, E, 2)`, or the three for query, key and value.
+    """
+    op = "multi_head_attention"
+    if len(in_proj_weights) not in (1, 3):
+        raise ValueError(f"{op}: give 1 or 3 `in_proj_weights`, not {len(in_proj_weights)}.")
+    if (bias_k is None) != (bias_v is None):
+        raise ValueError(f"{op}: give both `bias_k` and `bias_v`, or neither.")
+    check_counts(op, num_heads=num_heads)
+    check_counts(op, 0, query_offset=query_offset)
+    check_divisible(op, "embed_dim", out_proj_weight.shape[1], "num_heads", num_heads)
+    check_rank(op, query, (2, 3), "query")
+    batched, batch_dim = query.ndim == 4, 0 if batch_first else 1
+    for i, (name, x) in enumerate((("query", query), ("key", key), ("value", value))):
+        check_rank(op, x, (query.ndim - 1,), name)
+        check_size(op, x, -1, in_proj_weights[i % len(in_proj_weights)].shape[1], "features", name)
+        if batched:
+            check_size(op, x, batch_dim, query.shape[batch_dim], "samples", name)
+    time_dim = 1 - batch_dim if batched else 0
+    check_size(op, value, time_dim, key.shape[time_dim], "positions", "value")
+
+    def split_heads(x: Pair) -> Pair:  # a view `(N, heads, L, d, 2)`
+        x = x.movedim(batch_dim, 0) if x.ndim == 4 else x.unsqueeze(0)
+        return x.unflatten(2, (num_heads, x.shape[2] // num_heads)).transpose(1, 2)
+
+    q, k, v = [split_heads(x) for x in _project(query, key, value, in_proj_weights, in_proj_bias)]
+    if rotary_base is not None:
+        q, k = rotary_embedding(q, query_offset, rotary_base), rotary_embedding(k, 0, rotary_base)
+
+    extras = [] if bias_k is None or bias_v is None else [(bias_k, bias_v)]
+    if add_zero_attn:
+        extras.append((q.new_zeros(1, 1, num_heads * q.shape[-2], 2),) * 2)
+    terms = _mask_terms(q, k, attn_mask, key_padding_mask, batched)
+    if is_causal and (terms or extras or need_weights or query_offset):
+        terms, is_causal = [*terms, _future(q, k, query_offset)], False
+    mask = sum(terms[1:], terms[0]) if terms else None
+    for extra in extras:
+        more_k, more_v = [split_heads(x).to(q.dtype).expand_as(q[:, :, :1]) for x in extra]
+        k, v = torch.cat((k, more_k), dim=2), torch.cat((v, more_v), dim=2)
+        mask = None if mask is None else F.pad(mask, (0, 1))
+
+    weights = None
+    if need_weights:
+        out, weights = _attend_openly(q, k, v, mask, dropout_p)
+        weights = weights.mean(1) if average_attn_weights else weights
+        weights = weights if batched else weights[0]
+    else:
+        out = scaled_dot_product_attention(q, k, v, mask, dropout_p, is_causal)
+    out = out.transpose(1, 2)
+    out = out.movedim(0, batch_dim) if batched else out[0]
+    return linear(out.flatten(-3, -2), out_proj_weight, out_proj_bias), weights
