@@ -1,0 +1,222 @@
+"""GRUs and LSTMs over whole sequences: layers, directions and packed batches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..._core.checks import (
+    autocast_enabled,
+    check_counts,
+    check_range,
+    check_rank,
+    check_same_dtype,
+    check_size,
+)
+from ..._core.layout import block_weight
+from ..._core.operation import operation
+from ..._core.paths import is_eager
+from ..._core.precision import widen
+from ..._core.types import Pair, RealTensor
+from ._dropout import dropout as drop
+from ._linear import linear
+from ._recurrent_cells import GRU, LSTM, Kind, State, Weights, gru_cell, lstm_cell
+
+__all__ = ["gru", "gru_cell", "lstm", "lstm_cell"]
+
+
+def _linear_map(weight: Pair, bias: Pair | None = None) -> Callable[[Pair], Pair]:
+    """`linear` for use at every step: the real block weight is built once."""
+    matrix, offset = block_weight(weight), None if bias is None else bias.flatten()
+
+    def apply(x: Pair) -> Pair:
+        y = F.linear(x.flatten(-2).to(matrix.dtype), matrix, offset)
+        return widen(y).unflatten(-1, (weight.shape[0], 2))
+
+    return apply
+
+
+def _loop(
+    kind: Kind, x: Pair, sizes: Tensor | None, state: State, w: Weights, reverse: bool
+) -> tuple[Pair, State]:
+    """The formula: one layer in one direction, over `(L, N, in, 2)` or packed `(sum, in, 2)`."""
+    from_input = widen(linear(x, w.weight_ih, w.bias_ih))
+    steps = from_input.unbind() if sizes is None else from_input.split(sizes.tolist())
+    recur = _linear_map(w.weight_hh, w.bias_hh)
+    project = None if w.weight_hr is None else _linear_map(w.weight_hr)
+    # The state stays in float32 between steps: bfloat16 would round a slow change away.
+    state = tuple([widen(s) for s in state])
+    outputs = []
+    for step in steps[::-1] if reverse else steps:
+        # In a packed batch, the sequences that have this step come first; the others wait.
+        active = state if sizes is None else tuple([s[: len(step)] for s in state])
+        new = kind.update(step, recur(active[0]), active)
+        if project is not None:
+            new = (project(new[0]), new[1])
+        outputs.append(new[0])
+        if sizes is not None:
+            new = tuple([torch.cat((n, s[len(n) :])) for n, s in zip(new, state, strict=True)])
+        state = new
+    outputs = outputs[::-1] if reverse else outputs
+    output = torch.stack(outputs) if sizes is None else torch.cat(outputs)
+    return output.to(x.dtype), tuple([s.to(x.dtype) for s in state])
+
+
+def _real_rows(kind: Kind, rows: RealTensor) -> RealTensor:
+    """In a block weight or flat bias, give both parts of each gate the row for Re z + Im z."""
+    blocks = rows.unflatten(0, (kind.blocks, -1, 2))
+    summed = blocks + blocks.flip(2)
+    return torch.cat((summed[:2], blocks[2:3], summed[3:])).flatten(0, 2)
+
+
+def _fused(kind: Kind, x: Pair, state: State, w: Weights, reverse: bool) -> tuple[Pair, State]:
+    """The fast path: this is a real recurrence of twice the width, with its gates tied in twos."""
+    params = [_real_rows(kind, block_weight(weight)) for weight in (w.weight_ih, w.weight_hh)]
+    params += [_real_rows(kind, b.flatten()) for b in (w.bias_ih, w.bias_hh) if b is not None]
+    hx = [s.flatten(-2).unsqueeze(0) for s in state]
+    kernel: Any = torch.lstm if kind is LSTM else torch.gru
+    output, *final = kernel(
+        (x.flip(0) if reverse else x).flatten(-2),
+        hx if kind is LSTM else hx[0],
+        params,
+        has_biases=len(params) == 4,
+        num_layers=1,
+        dropout=0.0,
+        train=torch.is_grad_enabled(),
+        bidirectional=False,
+        batch_first=False,
+    )
+    output = (output.flip(0) if reverse else output).unflatten(-1, (-1, 2))
+    return output, tuple([s[0].unflatten(-1, (-1, 2)) for s in final])
+
+
+def _can_fuse(x: Pair, state: State, w: Weights) -> bool:
+    # cuDNN has no second derivative, and oneDNN no projection. One step does not repay the weights.
+    return (
+        is_eager(x, *state, *w)
+        and x.is_cpu
+        and x.dtype in (torch.float32, torch.float64)
+        and not autocast_enabled(x)
+        and w.weight_hr is None
+        and x.shape[0] > 1
+        and x.numel() > 0
+    )
+
+
+def _group(
+    op: str, kind: Kind, params: Sequence[Pair], has_biases: bool, count: int
+) -> list[Weights]:
+    """torch's flat list of parameters as one `Weights` for each layer and direction."""
+    names = list(Weights._fields[: 4 if has_biases else 2])
+    if kind is LSTM and len(params) > count * len(names):
+        names.append("weight_hr")
+    size = len(names)
+    if len(params) != count * size:
+        raise ValueError(
+            f"{op}: `params` must hold {', '.join(names)} for each layer and direction, "
+            f"{count * size} tensors in all, but holds {len(params)}."
+        )
+    groups = [params[start : start + size] for start in range(0, len(params), size)]
+    return [Weights(**dict(zip(names, group, strict=True))) for group in groups]
+
+
+def _run(
+    op: str,
+    kind: Kind,
+    input: Pair,
+    hx: Sequence[Pair] | None,
+    params: Sequence[Pair],
+    has_biases: bool,
+    num_layers: int,
+    dropout: float,
+    train: bool,
+    bidirectional: bool,
+    batch_first: bool,
+    sizes: Tensor | None,
+) -> tuple[Pair, State]:
+    check_counts(op, num_layers=num_layers)
+    check_range(op, "dropout", dropout, 0, 1)
+    check_rank(op, input, (2, 3) if sizes is None else (2,))
+    directions = 2 if bidirectional else 1
+    weights = _group(op, kind, params, has_biases, num_layers * directions)
+    check_rank(op, params[0], (2,), "weight_ih")
+    check_size(op, input, -1, params[0].shape[1], "features")
+    check_same_dtype(op, input=input, weight_ih=params[0])
+    widths = kind.check_weights(op, weights[0], input.shape[-2])
+
+    unbatched = sizes is None and input.ndim == 3
+    swapped = batch_first and input.ndim == 4
+    x = input.transpose(0, 1) if swapped else input
+    check_counts(op, **{"the sequence's length": x.shape[0]})
+    batch = x.shape[1:-2] if sizes is None else (int(sizes[0]),)
+    state = kind.initial(op, hx, input, [(len(weights), *batch, width, 2) for width in widths])
+    if unbatched:
+        x, state = x.unsqueeze(1), tuple([s.unsqueeze(1) for s in state])
+
+    finals = []
+    for layer in range(num_layers):
+        x = drop(x, dropout, train and layer > 0)
+        outputs = []
+        for direction in range(directions):
+            index = layer * directions + direction
+            w, start = weights[index], tuple([s[index] for s in state])
+            kind.check_weights(op, w, x.shape[-2])
+            if sizes is None and _can_fuse(x, start, w):
+                output, final = _fused(kind, x, start, w, reverse=direction == 1)
+            else:
+                output, final = _loop(kind, x, sizes, start, w, reverse=direction == 1)
+            outputs.append(output)
+            finals.append(final)
+        x = torch.cat(outputs, dim=-2) if bidirectional else outputs[0]
+    state = tuple([torch.stack(each) for each in zip(*finals, strict=True)])
+    if unbatched:
+        return x.squeeze(1), tuple([s.squeeze(1) for s in state])
+    return x.transpose(0, 1) if swapped else x, state
+
+
+@operation
+def gru(
+    input: Pair,
+    hx: Pair | None,
+    params: Sequence[Pair],
+    has_biases: bool = True,
+    num_layers: int = 1,
+    dropout: float = 0.0,
+    train: bool = False,
+    bidirectional: bool = False,
+    batch_first: bool = False,
+    *,
+    batch_sizes: Tensor | None = None,
+) -> tuple[Pair, Pair]:
+    """`(output, h_n)` of `pairnn.nn.GRU`, with the arguments of `torch.gru`.
+
+    `params` is in the order of the module's `parameters()`. With `batch_sizes`, `input` and the
+    output are the data of a `PackedSequence`.
+    """
+    options = (has_biases, num_layers, dropout, train, bidirectional, batch_first, batch_sizes)
+    output, (h,) = _run("gru", GRU, input, None if hx is None else (hx,), params, *options)
+    return output, h
+
+
+@operation
+def lstm(
+    input: Pair,
+    hx: tuple[Pair, Pair] | None,
+    params: Sequence[Pair],
+    has_biases: bool = True,
+    num_layers: int = 1,
+    dropout: float = 0.0,
+    train: bool = False,
+    bidirectional: bool = False,
+    batch_first: bool = False,
+    *,
+    batch_sizes: Tensor | None = None,
+) -> tuple[Pair, Pair, Pair]:
+    """`(output, h_n, c_n)` of `pairnn.nn.LSTM`, with the arguments of `torch.lstm`; see `gru`."""
+    options = (has_biases, num_layers, dropout, train, bidirectional, batch_first, batch_sizes)
+    output, (h, c) = _run("lstm", LSTM, input, hx, params, *options)
+    return output, h, c
