@@ -4,7 +4,7 @@ A pair tensor is a floating-point tensor whose last axis has size 2: real, imagi
 function here does to it what the torch function of the same name does to a complex tensor.
 """
 
-from . import data, fft, linalg, nn
+from . import data, fft, linalg, models, nn
 from ._core.paths import real_only
 from ._tensor.arithmetic import (
     abs_square,
@@ -107,6 +107,7 @@ __all__ = [
     "log",
     "matmul",
     "mean",
+    "models",
     "movedim",
     "mul",
     "narrow",

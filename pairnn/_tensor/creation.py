@@ -106,7 +106,7 @@ def randn(
     device: Device = None,
     requires_grad: bool = False,
 ) -> Pair:
-    """Circular Gaussian noise with E|z|^2 = 1, of shape `(*size, 2)`: each part has variance 1/2."""
+    """Circular Gaussian noise of shape `(*size, 2)`. E|z|^2 = 1: each part has variance 1/2."""
     x = torch.empty(_stored_shape("randn", size, dtype), dtype=dtype, device=device)
     return _finished(x.normal_(0, math.sqrt(0.5), generator=generator), requires_grad)
 

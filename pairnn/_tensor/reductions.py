@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import torch
 
@@ -105,8 +106,8 @@ def cumsum(input: Pair, dim: int, *, dtype: torch.dtype | None = None) -> Pair:
     return sums.to(x.dtype).reshape(input.shape)
 
 
-def _centred(x: Pair, dims: tuple[int, ...], correction: float) -> tuple[Pair, float]:
-    """z - mean, and the degrees of freedom."""
+def _centred(x: Pair, dims: tuple[int, ...], correction: float) -> tuple[Pair, Any]:
+    """z - mean, and the degrees of freedom: a number, which is symbolic in a traced graph."""
     x = widen(x)
     return x - x.mean(dims, keepdim=True), torch.sym_max(count(x, dims) - correction, 0)
 

@@ -108,7 +108,8 @@ def movedim(input: Pair, source: Ints, destination: Ints) -> Pair:
 def squeeze(input: Pair, dim: Ints | None = None) -> Pair:
     """Drop logical axes of size 1, all of them or those among `dim`, as `torch.squeeze`."""
     dims = resolve_dims("squeeze", dim, max(input.ndim - 1, 1))
-    return input.squeeze(tuple([axis for axis in dims if input.shape[axis] == 1]))
+    axes = tuple([axis for axis in dims if input.shape[axis] == 1])
+    return input.squeeze(axes) if axes else input.view(input.shape)  # ONNX cannot squeeze no axis
 
 
 @operation

@@ -35,7 +35,7 @@ def _for_onnx() -> bool:
 def _on_blocks(function: Callable[..., Tensor], failure: str, *matrices: Tensor) -> Tensor:
     try:
         return function(*matrices)
-    except torch.linalg.LinAlgError as error:  # type: ignore[attr-defined]
+    except torch.linalg.LinAlgError as error:
         # torch's message counts rows of the real matrix, which the caller has never seen.
         raise type(error)(failure) from error
 

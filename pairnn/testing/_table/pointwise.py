@@ -98,9 +98,7 @@ RECORDS = [
         pairnn.allclose,
         torch.allclose,
         [sample(pair(3, 2), pair(2), atol=atol) for atol in (0.1, 10)],
-        gaps=dict.fromkeys(
-            ("meta", "func", "compile", "inductor", "export", "onnx"), _READS_VALUES
-        ),
+        gaps=dict.fromkeys(("meta", "func", "export"), _READS_VALUES),
     ),
     Record(
         "round",
