@@ -60,6 +60,11 @@ def test_the_window_is_a_buffer_of_the_layers_own():
     assert list(layer.parameters()) == []
 
 
+def test_a_traced_istft_keeps_both_ways_to_give_the_length():
+    traced, x = torch.fx.symbolic_trace(pnn.ISTFT(8, length=5)), torch.randn(5, 4, 2)
+    assert (len(traced(x)), len(traced(x, 7))) == (5, 7)
+
+
 def test_a_float32_window_leaves_a_half_signal_half():
     x = torch.randn(32, dtype=torch.float16)
     assert pairnn.stft(x, 8, window=torch.hann_window(8)).dtype == torch.float16

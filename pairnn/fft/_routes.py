@@ -44,24 +44,25 @@ def real_to_complex(x: RealTensor, dims: tuple[int, ...], norm: str | None) -> P
     sizes = [x.shape[dim] for dim in dims]
     if not _use_matrices(sizes):
         return as_pair(torch.fft.rfftn(x, None, dims, norm))
-    full = matrix_dft(join(x, torch.zeros_like(x)), dims[-1:], -1, gain(sizes[-1:], norm, False))
+    full = matrix_dft(join(x, torch.zeros_like(x)), dims[-1:], -1, gain(sizes, norm, False))
     half = resize(full, dims[-1], sizes[-1] // 2 + 1)
-    return complex_to_complex(half, dims[:-1], norm, False) if dims[:-1] else half.contiguous()
+    return matrix_dft(half, dims[:-1], -1) if dims[:-1] else half.contiguous()
 
 
 def complex_to_real(x: Pair, dims: tuple[int, ...], norm: str | None, n: int) -> RealTensor:
     """`x` has n // 2 + 1 bins on the last of `dims`."""
-    *others, last = dims
-    if x.is_cpu and is_eager(x) and not is_real_only():
-        return torch.fft.irfftn(as_complex(x), [*[x.shape[d] for d in others], n], dims, norm)
+    others, last = dims[:-1], dims[-1]
+    sizes = [*[x.shape[dim] for dim in others], n]
+    if _use_matrices(sizes):
+        half = with_real_ends(matrix_dft(x, others, 1) if others else x, last, n)
+        analytic = matrix_dft(one_sided(half, last, n), (last,), 1, gain(sizes, norm, True))
+        return analytic.select(-1, 0).contiguous()
+    if x.is_cpu and is_eager(x):
+        return torch.fft.irfftn(as_complex(x), sizes, dims, norm)
     if others:
-        x = complex_to_complex(x, dims[:-1], norm, True)
+        x = complex_to_complex(x, others, norm, True)
     # The CPU's kernel ignores these parts by itself; cuFFT uses them at some sizes.
-    x = with_real_ends(x, last, n)
-    if not _use_matrices([n]):
-        return torch.fft.irfftn(as_complex(x), [n], [last], norm)
-    analytic = matrix_dft(one_sided(x, last, n), (last,), 1, gain([n], norm, True))
-    return analytic.select(-1, 0).contiguous()
+    return torch.fft.irfftn(as_complex(with_real_ends(x, last, n)), [n], [last], norm)
 
 
 def centered_by_ramps(x: Pair, dims: tuple[int, ...], norm: str | None, inverse: bool) -> Pair:

@@ -125,7 +125,7 @@ def stft(
     (check_pair if pair_input else check_real)("stft", "input", input)
     hop, width = check_framing("stft", n_fft, hop_length, win_length, window, onesided, pair_input)
     check_padding("stft", center, pad_mode, align_to_window)
-    if input.ndim == pair_input:
+    if input.ndim < (2 if pair_input else 1):
         raise ValueError(f"stft: `input` needs a time axis, but has shape {tuple(input.shape)}.")
 
     # Framing treats the parts of a complex signal as one more batch axis.

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from numbers import Integral
+
 import torch
 
 from .. import fft
@@ -28,7 +30,7 @@ class _Transform(Layer):
     ) -> None:
         super().__init__()
         op, dims = type(self).__name__, as_tuple(dim)
-        if not all(isinstance(d, int) for d in dims):
+        if not all(isinstance(d, Integral) for d in dims):
             raise TypeError(f"{op}: `dim` must be one integer or several, but got {dim!r}.")
         if not dims or len(set(dims)) != len(dims):
             raise ValueError(f"{op}: `dim` must name one axis or more, each once, but got {dim}.")
@@ -158,6 +160,11 @@ class STFT(_ShortTime):
         )
 
 
+@torch.fx.wrap  # to a tracer, an argument left at None is a proxy like any other
+def _given_or(length: int | None, default: int | None) -> int | None:
+    return default if length is None else length
+
+
 class ISTFT(_ShortTime):
     """`pairnn.istft`, with the window as a buffer: `(*, bins, frames, 2)` to `(*, L)`.
 
@@ -207,6 +214,5 @@ class ISTFT(_ShortTime):
 
     def forward(self, input: Pair, length: int | None = None) -> PairOrReal:
         options = {name: getattr(self, name) for name in ISTFT._options}
-        if length is not None:
-            options["length"] = length
+        options["length"] = _given_or(length, self.length)
         return istft(input, window=self.window, **options)

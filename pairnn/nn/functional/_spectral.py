@@ -76,7 +76,7 @@ def _spectral_conv(
 ) -> PairOrReal:
     op = f"spectral_conv{rank}d"
     _check_conv(op, rank, input, weight, bias, pair_input)
-    batched = input.ndim == rank + 2 + pair_input
+    batched = input.ndim == rank + (3 if pair_input else 2)
     x, weight = widen(input if batched else input.unsqueeze(0)), widen(weight)
     sizes = {dim: x.shape[dim] for dim in range(2, rank + 2)}
     halved = None if pair_input else rank + 1

@@ -12,7 +12,6 @@ from torch import Tensor
 
 import pairnn
 
-from ...fft._short_time import istft, stft
 from .._record import Record
 from .._samples import BATCH, Input, Sample, built, pair, real, sample
 
@@ -126,7 +125,6 @@ def _short_time_layer(function: Callable[..., Tensor], layer: Any, x: Tensor) ->
 
 _SHIFTS = [sample(pair(BATCH, 5, 2), dim=(1, -1)), sample(pair(3, 4)), sample(pair(2, 3), dim=-1)]
 _HANN = torch.hann_window(12, device="cpu")
-_LEARNED = real(5, domain=lambda x: 1 + x.abs())
 
 RECORDS = [
     *(record for kind in ("fft", "ifft", "rfft", "irfft") for record in _transforms(kind)),
@@ -144,21 +142,21 @@ RECORDS = [
     ),
     Record(
         "stft",
-        stft,
+        pairnn.stft,
         _stft,
         [
             sample(real(BATCH, 25), 12, window=_HANN),
-            sample(pair(BATCH, 11), 8, 3, 5, _LEARNED, normalized=True, pair_input=True),
+            sample(pair(BATCH, 11), 8, 3, 5, real(5), normalized=True, pair_input=True),
             sample(real(9), 7, 2, 4, center=False, onesided=False),
         ],
     ),
     Record(
         "istft",
-        istft,
+        pairnn.istft,
         _istft,
         [
             sample(pair(BATCH, 7, 5), 12, window=_HANN),
-            sample(pair(BATCH, 8, 4), 8, 3, 5, _LEARNED, normalized=True, pair_input=True),
+            sample(pair(BATCH, 8, 4), 8, 3, 5, _HANN[2:7], normalized=True, pair_input=True),
             sample(pair(7, 2), 7, 2, center=False, length=8),
         ],
     ),
