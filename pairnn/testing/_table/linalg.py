@@ -46,10 +46,6 @@ _DECOMPOSITION_GAPS = {
     "real_only": "it needs torch's complex kernel",
     "onnx": "ONNX has no matrix decompositions",
 }
-_PHASE_GAPS = dict.fromkeys(
-    ("input_untouched", "autocast"),
-    "the check's loss depends on the vectors' arbitrary phases, which torch's backward refuses",
-)
 _SVD_GAPS = dict.fromkeys(
     ("meta", "func", "compile", "inductor"), "torch's backward reads values, to check the phases"
 )
@@ -101,7 +97,7 @@ RECORDS = [
         [sample(_POSITIVE), sample(_SMALL_POSITIVE, "U")],
         summary=lambda w, V: (w, _outer_products(V, V.mH)),
         singular_at_zero=True,
-        gaps=_DECOMPOSITION_GAPS | _PHASE_GAPS,
+        gaps=_DECOMPOSITION_GAPS,
     ),
     Record(
         "linalg.svd",
@@ -110,7 +106,7 @@ RECORDS = [
         [sample(_TALL, full_matrices=False), sample(_WIDE)],
         summary=_svd_summary,
         singular_at_zero=True,
-        gaps=_DECOMPOSITION_GAPS | _PHASE_GAPS | _SVD_GAPS,
+        gaps=_DECOMPOSITION_GAPS | _SVD_GAPS,
     ),
     Record(
         "linalg.qr",
