@@ -114,13 +114,35 @@ def check_size(op: str, x: Pair, dim: int, size: int, what: str, name: str = "in
         )
 
 
+def check_kernel_fits(
+    op: str, x: Pair, padding: Sequence[int], kernel: Sequence[int], dilation: Sequence[int]
+) -> None:
+    """Check that the last axes, with their total `padding`, hold one window at least."""
+    size = logical_shape(x)[-len(kernel) :]
+    for axis, taps in enumerate(kernel):
+        if size[axis] + padding[axis] <= dilation[axis] * (taps - 1):
+            raise ValueError(
+                f"{op}: an input of size {size}, padding included, is smaller than the kernel "
+                f"{tuple(kernel)} at dilation {tuple(dilation)}. Pad it, or use a smaller kernel."
+            )
+
+
+def check_module(op: str, **modules: object) -> None:
+    for name, module in modules.items():
+        if not isinstance(module, torch.nn.Module):
+            raise TypeError(
+                f"{op}: `{name}` must be an instance of torch.nn.Module, such as "
+                f"torch.nn.Tanh(), but got {module!r}."
+            )
+
+
 def check_choice(op: str, name: str, value: object, choices: Collection[Any]) -> None:
     if value not in choices:
         listed = ", ".join(map(repr, choices))
         raise ValueError(f"{op}: `{name}` must be one of {listed}, but got {value!r}.")
 
 
-def check_counts(op: str, minimum: int = 1, **values: object) -> None:
+def check_counts(op: str, minimum: float = 1, **values: object) -> None:
     """Check that each value is an integer of at least `minimum`."""
     for name, value in values.items():
         if not isinstance(value, (int, torch.SymInt, Integral)):
@@ -136,6 +158,12 @@ def check_range(op: str, name: str, value: float, low: float, high: float | None
         raise ValueError(f"{op}: `{name}` must be {bounds}, but got {value}.")
 
 
+def check_positive(op: str, **values: float) -> None:
+    for name, value in values.items():
+        if not value > 0:
+            raise ValueError(f"{op}: `{name}` must be positive, but got {value}.")
+
+
 def check_divisible(op: str, name: str, value: int, divisor_name: str, divisor: int) -> None:
     if value % divisor != 0:
         raise ValueError(
@@ -143,7 +171,7 @@ def check_divisible(op: str, name: str, value: int, divisor_name: str, divisor: 
         )
 
 
-def per_axis(op: str, name: str, value: Ints, rank: int, minimum: int = 1) -> tuple[int, ...]:
+def per_axis(op: str, name: str, value: Ints, rank: int, minimum: float = 1) -> tuple[int, ...]:
     """Expand one integer, or check a sequence, to one integer for each of `rank` axes."""
     values = tuple(value) if isinstance(value, Sequence) else (value,)
     if len(values) not in (1, rank):

@@ -12,8 +12,15 @@ from .paths import is_eager
 from .types import Pair, RealTensor
 
 
+def is_channels_last(x: Tensor, rank: int) -> bool:
+    """Whether, of the first `rank` axes, axis 1 runs fastest in memory. Never so in a trace."""
+    return rank > 2 and is_eager(x) and x.shape[1] > 1 and 0 < x.stride(1) < x.stride(rank - 1)
+
+
 def join(re: RealTensor, im: RealTensor) -> Pair:
-    """The inverse of `x.unbind(-1)`."""
+    """The inverse of `x.unbind(-1)`. Channels-last parts give a channels-last pair."""
+    if is_channels_last(re, re.ndim):
+        return torch.stack((re.movedim(1, -1), im.movedim(1, -1)), dim=-1).movedim(-2, 1)
     return torch.stack((re, im), dim=-1)
 
 
@@ -83,7 +90,7 @@ def block_weight(weight: Pair) -> RealTensor:
 
     Each a + bi becomes the block [[a, -b], [b, a]]. The result is channels-last.
     """
-    weight = weight.movedim(1, -2)
-    re, im = weight.unbind(-1)
-    rows = torch.stack((join(re, -im), join(im, re)), dim=1)  # (out, 2, *K, in, 2)
+    re, im = weight.movedim(1, -2).unbind(-1)
+    top, bottom = torch.stack((re, -im), dim=-1), torch.stack((im, re), dim=-1)
+    rows = torch.stack((top, bottom), dim=1)  # (out, 2, *K, in, 2)
     return rows.flatten(-2).flatten(0, 1).movedim(-1, 1)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from numbers import Number
 from typing import Any, ParamSpec, TypeVar
 
+import torch
 from torch import fx
 
 from .checks import check_pair, check_real
@@ -20,7 +21,7 @@ observers: list[Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], 
 """The last of these, if any, is handed `(function, args, kwargs)` and makes the call itself."""
 
 
-def _unless(exempt: type, check: Check) -> Check:
+def _unless(exempt: type | tuple[type, ...], check: Check) -> Check:
     def check_other(op: str, name: str, value: object) -> None:
         if not isinstance(value, exempt):
             check(op, name, value)
@@ -38,14 +39,15 @@ def _check_pairs(op: str, name: str, values: object) -> None:
         check_pair(op, f"{name}[{index}]", value)
 
 
+_NUMBERS = (Number, torch.SymInt, torch.SymFloat)
 _CHECKS: dict[str, Check] = {
     "Pair": check_pair,
     "Pair | None": _unless(type(None), check_pair),
-    "Pair | Scalar": _unless(Number, check_pair),
+    "Pair | Scalar": _unless(_NUMBERS, check_pair),
     "Sequence[Pair]": _check_pairs,
     "RealTensor": check_real,
     "RealTensor | None": _unless(type(None), check_real),
-    "RealTensor | float": _unless(Number, check_real),
+    "RealTensor | float": _unless(_NUMBERS, check_real),
 }
 
 

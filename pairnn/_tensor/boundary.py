@@ -145,7 +145,9 @@ def to_channels(input: Pair, dim: int = 1) -> RealTensor:
 
 @operation
 def from_channels(input: RealTensor, dim: int = 1) -> Pair:
-    """The inverse of `to_channels`: `(N, 2C, *)` to `(N, C, *, 2)`, as a view.
+    """The inverse of `to_channels`: `(N, 2C, *)` to `(N, C, *, 2)`.
+
+    This is a view of a channels-last tensor, and a copy of any other.
 
     Example:
         >>> pairnn.from_channels(torch.tensor([[1.0, 2.0, 3.0, 4.0]]))
@@ -158,4 +160,5 @@ def from_channels(input: RealTensor, dim: int = 1) -> Pair:
             f"from_channels: dim {dim} must have an even size (real, imaginary, real, ...), "
             f"but `input` has shape {tuple(input.shape)}."
         )
-    return input.unflatten(dim, (input.shape[dim] // 2, 2)).movedim(dim + 1, -1)
+    pairs = input.unflatten(dim, (input.shape[dim] // 2, 2)).movedim(dim + 1, -1)
+    return aligned(pairs) if is_eager(pairs) else pairs.contiguous()

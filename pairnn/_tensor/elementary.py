@@ -14,7 +14,7 @@ from .._core.paths import use_complex_kernel
 from .._core.precision import widen
 from .._core.types import Pair, RealTensor, Scalar
 from .arithmetic import product, reciprocal
-from .modulus import _has_sign_bit, angle, rescaled
+from .modulus import angle, has_sign_bit, rescaled
 from .operands import constant, operands
 
 Parts = tuple[RealTensor, RealTensor]
@@ -88,7 +88,7 @@ def sqrt(input: Pair) -> Pair:
     # The root's parts are sqrt((|z| +- a) / 2). One of those cancels, so it comes from 2 re im = b.
     larger = size.sqrt() * (((c * c + d * d).sqrt() + torch.where(left, -c, c)) / 2).sqrt()
     smaller = torch.where(zero, b.detach(), b) / (2 * larger.masked_fill(zero, 1))
-    sign = torch.ones_like(size).masked_fill(_has_sign_bit(b), -1)
+    sign = torch.ones_like(size).masked_fill(has_sign_bit(b), -1)
     re, im = torch.where(left, sign * smaller, larger), torch.where(left, sign * larger, smaller)
     return join(re, im).to(input.dtype)
 

@@ -36,7 +36,7 @@ def magnitude(x: Pair) -> RealTensor:
     return size * (re * re + im * im).sqrt()
 
 
-def _has_sign_bit(x: RealTensor) -> Tensor:
+def has_sign_bit(x: RealTensor) -> Tensor:
     # Tells -0 from +0, as `signbit` and `copysign` do; neither of those exports to ONNX.
     return x.detach().reciprocal() < 0
 
@@ -62,9 +62,9 @@ def angle(input: Pair) -> RealTensor:
     """
     re, im, _ = rescaled(input)
     # Reflect into the right half-plane first: ONNX's atan2(0, -1) is -pi, where torch's is pi.
-    left = _has_sign_bit(re)
+    left = has_sign_bit(re)
     reflected = torch.atan2(im, torch.where(left, -re, re))
-    beyond = torch.where(_has_sign_bit(im), -math.pi - reflected, math.pi - reflected)
+    beyond = torch.where(has_sign_bit(im), -math.pi - reflected, math.pi - reflected)
     return torch.where(left, beyond, reflected).to(input.dtype)
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from .._core.checks import check_counts, logical_shape
 from .._core.dims import resolve_dim, resolve_dims
+from .._core.layout import is_channels_last
 from .._core.operation import operation
 from .._core.types import Ints, Pair
 
@@ -152,6 +153,9 @@ def cat(tensors: Sequence[Pair], dim: int = 0) -> Pair:
         shape[axis] = 0
         tensors = [x.reshape(shape) if x.ndim == 2 and x.shape[0] == 0 else x for x in tensors]
     _check_joinable("cat", tensors, axis)
+    if is_channels_last(tensors[0], rank):  # torch does not recognise this order in a pair tensor
+        moved = {0: 0, 1: rank - 1}.get(axis, axis - 1)
+        return torch.cat([x.movedim(1, -2) for x in tensors], moved).movedim(-2, 1)
     return torch.cat(list(tensors), axis)
 
 

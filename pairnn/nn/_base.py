@@ -23,7 +23,10 @@ class Layer(nn.Module):
     """The attributes that `repr` shows."""
 
     def extra_repr(self) -> str:
-        return ", ".join(f"{name}={getattr(self, name)!r}" for name in self._options)
+        values = {name: getattr(self, name) for name in self._options}
+        if "bias" in values and not isinstance(values["bias"], bool):
+            values["bias"] = values["bias"] is not None
+        return ", ".join(f"{name}={value!r}" for name, value in values.items())
 
     def _parameter(self, *shape: int, device: Device, dtype: torch.dtype | None) -> nn.Parameter:
         """An uninitialised parameter of this stored shape."""

@@ -173,5 +173,5 @@ class Case:
 
 def to_double(x: Tensor) -> Tensor:
     """`x` on the CPU, in float64 or complex128 unless it holds integers or booleans."""
-    x = x.cpu()
+    x = x if x.is_meta else x.cpu()
     return x.to(torch.complex128) if x.is_complex() else x.double() if x.is_floating_point() else x

@@ -20,21 +20,24 @@ from ._compare import (
     gradients,
     project,
     require,
+    summarised,
     tolerance,
 )
 
-# Six norms in a row legitimately reach eps^(-1/2) each; a tiny floor under a division gives 1e11.
+# A norm's gain is eps^(-1/2) at zero; a tiny floor under a division gives 1e11.
 MODERATE_GRADIENT = 1e6
 
 
 def values(case: Case) -> None:
-    """Without gradients, the outputs equal the reference's and have the input's dtype."""
+    """The outputs equal the reference's, have the input's dtype, and can be viewed as complex."""
     expected, _ = case.reference()
     with torch.no_grad():
         outputs = case()
     assert_outputs(case, outputs, expected, tolerance(case))
-    for x in outputs:
+    for x, z in zip(outputs, expected, strict=True):
         require(not x.is_floating_point() or x.dtype == case.dtype, f"an output is {x.dtype}")
+        if z.is_complex() and not x.is_complex() and x.numel():
+            require(x.stride(-1) == 1, f"an output's parts are apart: strides {x.stride()}")
 
 
 def second_order(case: Case) -> None:
@@ -60,14 +63,14 @@ def finite_at_zero(case: Case) -> None:
     outputs = case(zeros)
     require(all(x.isfinite().all() for x in outputs), "an output is not finite")
     for grad in gradients(project(outputs), case.variables(zeros)):
-        require((grad.abs() < MODERATE_GRADIENT).all(), f"a gradient reaches {grad.abs().max()}")
+        require(grad.norm() < MODERATE_GRADIENT, f"a gradient reaches {grad.norm():.1e}")
 
 
 def input_untouched(case: Case) -> None:
     """Neither pass changes the inputs, the parameters or the incoming gradient."""
     watched = [*case.inputs, *case.call.parameters()]
     before = [x.detach().clone() for x in watched]
-    outputs = [x for x in case() if x.requires_grad]
+    outputs = [x for x in summarised(case, case()) if x.requires_grad]
     incoming = [direction(x) for x in outputs]
     if outputs:
         torch.autograd.backward(outputs, incoming)

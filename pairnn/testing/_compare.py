@@ -44,6 +44,13 @@ def comparable(case: Case, outputs: Sequence[Tensor], like: Sequence[Tensor]) ->
     return [_as_real(x) for x in outputs]
 
 
+def summarised(case: Case, outputs: list[Tensor]) -> list[Tensor]:
+    """What may be differentiated: the outputs, or their summary if they are not unique."""
+    if case.record.summary is None:
+        return outputs
+    return comparable(case, outputs, case.reference()[0])
+
+
 def assert_close(
     what: str,
     actual: Sequence[Tensor],

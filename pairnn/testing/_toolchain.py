@@ -25,6 +25,7 @@ from ._compare import (
     gradients,
     project,
     require,
+    summarised,
     tolerance,
 )
 
@@ -66,7 +67,7 @@ def autocast(case: Case) -> None:
         with torch.autocast(case.device.type, dtype), Kernels() as kernels:
             outputs = case()
         assert_outputs(case, outputs, expected, tolerance(case, dtype))
-        for grad in gradients(project(outputs), case.variables()):
+        for grad in gradients(project(summarised(case, outputs)), case.variables()):
             require(grad.isfinite().all(), f"a gradient is not finite under {dtype}")
         if case.record.matrix_product:
             used = {d[0] for name, d in kernels.seen if any(word in name for word in _PRODUCTS)}
@@ -78,7 +79,7 @@ def meta(case: Case) -> None:
     ghost = case.on_meta()
     outputs = ghost()
     require([x.shape for x in outputs] == [x.shape for x in case()], "the shapes differ")
-    gradients(project(outputs), ghost.variables())
+    gradients(project(summarised(case, outputs)), ghost.variables())
 
 
 def _assert_same(case: Case, other: Any, how: str) -> None:

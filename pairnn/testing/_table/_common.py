@@ -17,3 +17,14 @@ def native(parameter: Any) -> Any:
 def on_parts(function: Callable[[Tensor], Tensor], z: Tensor) -> Tensor:
     """f(Re z) + i f(Im z)."""
     return torch.complex(function(z.real), function(z.imag))
+
+
+def along(values: Tensor, z: Tensor, dim: int = 1) -> Tensor:
+    """One value for each channel, shaped to broadcast along `dim` of `z`."""
+    if len(values) == 1:
+        return values[0]
+    return values.reshape([-1 if axis == dim % z.ndim else 1 for axis in range(z.ndim)])
+
+
+SIZES = {1: (7,), 2: (5, 4), 3: (4, 3, 5)}
+"""A small spatial size for each rank."""

@@ -1,0 +1,48 @@
+# Every target makes the virtual environment that it needs.
+PYTHON ?= python3
+VENV ?= .venv
+DEVICE ?= cpu
+DTYPE ?= float32
+BIN := $(VENV)/bin
+PYTEST := $(BIN)/python -m pytest -q -n 2 --dist worksteal --device $(DEVICE)
+
+.PHONY: demo test test-slow sweep lint bench docs notebooks
+
+demo: $(VENV)/.base  ## train a complex network on a measured amplifier
+	$(BIN)/python -m pairnn demo
+
+test: $(VENV)/.test  ## the tests that need no data, compiler or network
+	$(PYTEST) -m "not slow and not sweep"
+
+test-slow: $(VENV)/.peers  ## compilers, exporters, several processes, the model zoo
+	$(PYTEST) -m slow
+
+sweep: $(VENV)/.dev  ## the whole table of operations through Inductor and ONNX
+	$(PYTEST) -m sweep
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(VENV)/.peers  ## time pairnn beside native complex and its peers
+	$(BIN)/python -m benchmarks --device $(DEVICE) --dtype $(DTYPE)
+
+docs: $(VENV)/.dev  ## build the manual into site/
+	$(BIN)/mkdocs build --strict
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.base: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install -e .
+	touch $@
+
+$(VENV)/.test $(VENV)/.dev: $(VENV)/.%: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install -e ".[$*]"
+	touch $@
+
+# Without their dependencies, which would replace torch.
+$(VENV)/.peers: benchmarks/requirements.txt $(VENV)/.dev
+	$(BIN)/python -m pip install --no-deps -r $<
+	touch $@

@@ -1,0 +1,73 @@
+"""A residual classifier."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from torch import nn
+
+import pairnn.nn as pnn
+
+from .._core.checks import check_counts
+from .._core.types import Pair, RealTensor
+from ._common import check_widths, layer_for
+
+
+def _conv_norm(dims: int, channels: int, width: int, kernel: int, stride: int = 1) -> nn.Sequential:
+    conv, norm = layer_for("ResNet", "Conv", dims), layer_for("ResNet", "BatchNorm", dims)
+    return nn.Sequential(
+        conv(channels, width, kernel, stride, kernel // 2, bias=False), norm(width)
+    )
+
+
+class _Block(nn.Module):
+    def __init__(self, dims: int, channels: int, width: int, stride: int) -> None:
+        super().__init__()
+        self.first = _conv_norm(dims, channels, width, 3, stride)
+        self.second = _conv_norm(dims, width, width, 3)
+        same = channels == width and stride == 1
+        self.shortcut = nn.Identity() if same else _conv_norm(dims, channels, width, 1, stride)
+        self.activation = pnn.CReLU()
+
+    def forward(self, x: Pair) -> Pair:
+        return self.activation(self.shortcut(x) + self.second(self.activation(self.first(x))))
+
+
+class ResNet(nn.Module):
+    """A residual classifier: `(N, in_channels, *S, 2)` to real logits `(N, num_classes)`.
+
+    It has one stage for each of `widths`, of `depth` blocks with whitening batch norm and CReLU;
+    every stage but the first halves the resolution. The logits are the real part of a linear map of
+    the mean features. S has `spatial_dims` axes, of any size.
+
+    Example:
+        >>> pairnn.models.ResNet(1, 10, widths=(4, 8))(torch.randn(2, 1, 16, 16, 2)).shape
+        torch.Size([2, 10])
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        num_classes: int,
+        widths: Sequence[int] = (16, 32, 64),
+        depth: int = 2,
+        spatial_dims: int = 2,
+    ) -> None:
+        super().__init__()
+        check_counts("ResNet", in_channels=in_channels, num_classes=num_classes, depth=depth)
+        check_widths("ResNet", widths)
+        self.stem = _conv_norm(spatial_dims, in_channels, widths[0], 3).append(pnn.CReLU())
+        self.blocks = nn.Sequential()
+        channels = widths[0]
+        for stage, width in enumerate(widths):
+            for index in range(depth):
+                stride = 2 if stage > 0 and index == 0 else 1
+                self.blocks.append(_Block(spatial_dims, channels, width, stride))
+                channels = width
+        pool = layer_for("ResNet", "AdaptiveAvgPool", spatial_dims)(1)
+        self.head = nn.Sequential(
+            pool, pnn.Flatten(), pnn.Linear(channels, num_classes), pnn.Real()
+        )
+
+    def forward(self, input: Pair) -> RealTensor:
+        return self.head(self.blocks(self.stem(input)))

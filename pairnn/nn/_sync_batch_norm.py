@@ -1,0 +1,77 @@
+"""Batch norm over several processes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .._core.types import Device, Pair
+from ._batch_norm import _BatchNorm
+from .functional._sync_batch_norm import sync_batch_norm
+
+
+class SyncBatchNorm(_BatchNorm):
+    """`BatchNorm2d` for `(N, C, *, 2)`, with the statistics of all processes' batches in training.
+
+    The batches may differ in size, and some may be empty. It needs only `all_reduce`, so it runs on
+    gloo (on the CPU too) as on NCCL. With no process group it is a plain batch norm. If all batches
+    together hold a single value per channel, the output is the bias and the running statistics stay.
+    """
+
+    _ranks = (2, 3, 4, 5)
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        process_group: Any = None,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+        *,
+        bias: bool = True,
+        mode: str = "whiten",
+    ) -> None:
+        options = eps, momentum, affine, track_running_stats, device, dtype
+        super().__init__(num_features, *options, bias=bias, mode=mode)
+        self.process_group = process_group
+
+    def _counts(self, input: Pair) -> bool:
+        # Other processes' batches move the statistics even when this one is empty.
+        shared = torch.distributed.is_available() and torch.distributed.is_initialized()
+        return shared or super()._counts(input)
+
+    def _call(
+        self,
+        input: Pair,
+        mean: Pair | None,
+        var: Tensor | None,
+        measure: bool,
+        momentum: Tensor | float,
+    ) -> Pair:
+        if not self.training:
+            return super()._call(input, mean, var, measure, momentum)
+        options = True, momentum, self.eps, self.process_group
+        return sync_batch_norm(input, mean, var, self.weight, self.bias, *options, mode=self.mode)
+
+    @classmethod
+    def convert_sync_batchnorm(cls, module: nn.Module, process_group: Any = None) -> nn.Module:
+        """Replace every pairnn batch norm in `module`, keeping its parameters, buffers and mode.
+
+        The module is changed in place and returned, unless it is itself a batch norm. torch's
+        function of this name converts the real batch norms, and passes over pairnn's.
+        """
+        if not isinstance(module, _BatchNorm):
+            for name, child in list(module._modules.items()):  # named_children skips a reused one
+                if child is not None:
+                    setattr(module, name, cls.convert_sync_batchnorm(child, process_group))
+            return module
+        options = module.eps, module.momentum, module.affine, module.track_running_stats
+        synced = cls(module.num_features, *options, process_group, "meta", mode=module.mode)
+        for name in ("weight", "bias", "running_mean", "running_var", "num_batches_tracked"):
+            setattr(synced, name, getattr(module, name))
+        return synced.train(module.training)

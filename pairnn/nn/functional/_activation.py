@@ -1,0 +1,103 @@
+"""Activations. Each keeps the shape of its input; z = r u, with r = |z| and u = sgn z."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from ..._core.checks import check_positive
+from ..._core.dims import resolve_dim
+from ..._core.layout import join
+from ..._core.operation import operation
+from ..._core.precision import widen
+from ..._core.types import Pair, RealTensor
+from ..._tensor.modulus import magnitude, sgn
+from ._channels import along
+
+
+def _with_magnitude(input: Pair, radius: RealTensor) -> Pair:
+    """radius u, which is 0 where z is."""
+    return (sgn(widen(input)) * radius.unsqueeze(-1)).to(input.dtype)
+
+
+@operation
+def split(input: Pair, function: Callable[[Tensor], Tensor]) -> Pair:
+    """f(Re z) + i f(Im z), for a function f of real tensors, which may change the shape."""
+    re, im = input.unbind(-1)
+    return join(function(re.clone()), function(im.clone()))  # f may work in place
+
+
+@operation
+def polar(input: Pair, function: Callable[[Tensor], Tensor]) -> Pair:
+    """f(r) u, for a function f of real tensors. Zero stays zero, with gradient 0."""
+    return _with_magnitude(input, function(magnitude(input).to(input.dtype, copy=True)))
+
+
+@operation
+def crelu(input: Pair, inplace: bool = False) -> Pair:
+    """relu(Re z) + i relu(Im z) (Trabelsi et al., arXiv:1705.09792). The gradient at 0 is 0."""
+    return input.relu_() if inplace else input.relu()
+
+
+@operation
+def cprelu(input: Pair, weight: RealTensor, dim: int = 1) -> Pair:
+    """PReLU of each part. `weight`, `(C, 2)`, holds both parts' slopes for each channel."""
+    slopes = along("cprelu", weight, input, dim, tail=1)
+    return torch.where(input > 0, input, input * slopes.to(input.dtype))
+
+
+@operation
+def modrelu(input: Pair, bias: RealTensor, dim: int = 1) -> Pair:
+    """relu(r + b) u (Arjovsky et al., arXiv:1511.06464), with one b, `(C,)`, for each channel.
+
+    Zero stays zero, with gradient 0, whatever the sign of b.
+    """
+    return _with_magnitude(input, (magnitude(input) + along("modrelu", bias, input, dim)).relu())
+
+
+@operation
+def zrelu(input: Pair) -> Pair:
+    """z where 0 <= arg z <= pi/2, and 0 elsewhere (Guberman, arXiv:1602.09046).
+
+    The quadrant includes its edges and zero, where the gradient is that of z.
+    """
+    re, im = input.unbind(-1)
+    return torch.where(((re < 0) | (im < 0)).unsqueeze(-1), 0, input)
+
+
+@operation
+def cardioid(input: Pair) -> Pair:
+    """(1 + cos arg z) z / 2 (Virtue et al., arXiv:1707.00070). At zero it acts as z / 2."""
+    z = widen(input)
+    return (z * (0.5 + 0.5 * sgn(z)[..., :1])).to(input.dtype)
+
+
+@operation
+def siglog(input: Pair, c: float = 1.0, k: float = 1.0) -> Pair:
+    """z / (c + r / k) (Georgiou and Koutsougeras, 1992): slope 1 / c at zero, magnitude below k."""
+    check_positive("siglog", c=c, k=k)
+    return (input / (c + magnitude(input) / k).unsqueeze(-1)).to(input.dtype)
+
+
+@operation
+def magnitude_softmax(input: Pair, dim: int) -> Pair:
+    """softmax(r) u along `dim`. A zero has no phase to keep: it stays zero, with gradient 0."""
+    dim = resolve_dim("magnitude_softmax", dim, input.ndim - 1)
+    return _with_magnitude(input, magnitude(input).softmax(dim))
+
+
+@operation
+def ratio_mask(input: Pair, bound: float = 1.0) -> Pair:
+    """bound tanh(r) u: a complex ratio mask (Choi et al., arXiv:1903.03107).
+
+    Multiply a spectrogram by it with `pairnn.mul`. At zero it has its true slope, `bound`, so a
+    network that starts at zero can leave it.
+    """
+    check_positive("ratio_mask", bound=bound)
+    z, radius = widen(input), magnitude(input).unsqueeze(-1)
+    # Below this, tanh(r) / r is 1 to rounding, and its derivative would be 0 / 0.
+    small = radius < torch.finfo(radius.dtype).eps ** 0.5
+    radius = radius.masked_fill(small, 1)
+    return (z * (bound * (radius.tanh() / radius).masked_fill(small, 1))).to(input.dtype)

@@ -1,0 +1,179 @@
+"""Norms that keep running statistics: batch norm and instance norm."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor
+
+from ..._core.checks import check_shape, check_size, logical_shape
+from ..._core.operation import operation
+from ..._core.paths import is_eager
+from ..._core.precision import widen
+from ..._core.types import Pair, RealTensor
+from ._batch_norm_fast import fast_batch_norm
+from ._norm import check_affine, check_channels, mean_over, per_channel
+from ._norm_modes import Average, Mode, centre, get_mode, rescale
+
+
+def check_state(
+    op: str,
+    mode: Mode,
+    input: Pair,
+    running_mean: Pair | None,
+    running_var: Tensor | None,
+    weight: Tensor | None,
+    bias: Pair | None,
+    eps: float,
+) -> None:
+    check_channels(op, input)
+    for state in (running_mean, weight):
+        if state is not None:
+            check_size(op, input, 1, state.shape[0], "channels")
+    channels = input.shape[1]
+    check_affine(op, mode, (channels,), weight, bias, eps)
+    check_shape(op, "running_mean", running_mean, (channels, 2))
+    check_shape(op, "running_var", running_var, (channels, *mode.tail))
+    if (running_mean is None) != (running_var is None):
+        raise ValueError(f"{op}: give both `running_mean` and `running_var`, or neither.")
+
+
+def normalise_channels(
+    mode: Mode, x: Pair, weight: Tensor | None, bias: Pair | None, eps: float, average: Average
+) -> tuple[Pair, Pair, Tensor]:
+    """The formula: the output for `(N, C, *S, 2)`, with the mean and the variance that it used."""
+    centred, mean = centre(x, average)
+    variance = mode.variance(centred, average)
+    output = rescale(mode, centred, variance, per_channel(weight, x), per_channel(bias, x), eps)
+    return output, mean, variance
+
+
+def update_running(
+    running_mean: Pair | None,
+    running_var: Tensor | None,
+    mean: Pair,
+    variance: Tensor,
+    count: int | Tensor,
+    momentum: float | Tensor,
+) -> None:
+    """Move towards a batch's statistics over `count` values, except where they are not finite."""
+    if running_mean is None or running_var is None:
+        return
+    unbiased = variance.detach().reshape(running_var.shape) * count / (count - 1)
+    # One overflowed batch, which GradScaler expects now and then, must not spoil them for good.
+    finite = unbiased.reshape(len(unbiased), -1).sum(1, keepdim=True).isfinite()
+    for running, batch in ((running_mean, mean.detach().reshape(-1, 2)), (running_var, unbiased)):
+        old, batch = running.to(batch.dtype).reshape(len(batch), -1), batch.reshape(len(batch), -1)
+        new = old + momentum * (batch - old)
+        if running.dtype == torch.float16:  # saturate, in a way that leaves a covariance one
+            new = new * (torch.finfo(torch.float16).max / new.abs().amax(1, True)).clamp_max(1)
+        running.copy_(torch.where(finite, new, old).view_as(running))
+
+
+def _with_running(
+    op: str,
+    mode: Mode,
+    x: Pair,
+    running_mean: Pair | None,
+    running_var: Tensor | None,
+    weight: Tensor | None,
+    bias: Pair | None,
+    eps: float,
+) -> Pair:
+    if running_mean is None or running_var is None:
+        raise ValueError(f"{op}: evaluation needs `running_mean` and `running_var`.")
+
+    def formula(x: Pair, weight: Tensor | None, bias: Pair | None) -> Pair:
+        mean, variance, weight, bias = (per_channel(t, x) for t in (*statistics, weight, bias))
+        assert mean is not None
+        assert variance is not None
+        return rescale(mode, x - mean, variance, weight, bias, eps)
+
+    statistics = running_mean.to(x.dtype), running_var.to(x.dtype)
+    if is_eager(x, weight, bias, *statistics) and x.numel():
+        return fast_batch_norm(formula, mode, x, weight, bias, eps, statistics)[0]
+    return formula(x, weight, bias)
+
+
+def _untouched(mode: Mode, x: Pair, weight: Tensor | None, bias: Pair | None) -> Pair:
+    """The output for an empty batch, which has no statistics but must reach every parameter."""
+    weight, bias = per_channel(weight, x), per_channel(bias, x)
+    output = x.clone() if weight is None else mode.apply(weight, x)
+    return output if bias is None else output + bias
+
+
+@operation
+def batch_norm(
+    input: Pair,
+    running_mean: Pair | None,
+    running_var: RealTensor | None,
+    weight: RealTensor | None = None,
+    bias: Pair | None = None,
+    training: bool = False,
+    momentum: RealTensor | float = 0.1,
+    eps: float = 1e-5,
+    *,
+    mode: str = "whiten",
+) -> Pair:
+    """Normalise each channel of `(N, C, *, 2)` over the batch. See `pairnn.nn.BatchNorm2d`."""
+    op, kind, x = "batch_norm", get_mode("batch_norm", mode), widen(input)
+    check_state(op, kind, input, running_mean, running_var, weight, bias, eps)
+    if not training:
+        return _with_running(op, kind, x, running_mean, running_var, weight, bias, eps).to(
+            input.dtype
+        )
+    count = x.shape[0] * math.prod(x.shape[2:-1])
+    if count == 0:
+        return _untouched(kind, x, weight, bias).to(input.dtype)
+    if count == 1:
+        raise ValueError(
+            "batch_norm: Expected more than 1 value per channel when training, got logical shape "
+            f"{logical_shape(input)}. Use a larger batch, or eval()."
+        )
+    average = mean_over([0, *range(2, x.ndim - 1)])
+    if is_eager(x, weight, bias):
+
+        def formula(x: Pair, weight: Tensor | None, bias: Pair | None) -> Pair:
+            return normalise_channels(kind, x, weight, bias, eps, average)[0]
+
+        output, mean, variance = fast_batch_norm(formula, kind, x, weight, bias, eps, None)
+    else:
+        output, mean, variance = normalise_channels(kind, x, weight, bias, eps, average)
+    update_running(running_mean, running_var, mean, variance, count, momentum)
+    return output.to(input.dtype)
+
+
+@operation
+def instance_norm(
+    input: Pair,
+    running_mean: Pair | None = None,
+    running_var: RealTensor | None = None,
+    weight: RealTensor | None = None,
+    bias: Pair | None = None,
+    use_input_stats: bool = True,
+    momentum: RealTensor | float = 0.1,
+    eps: float = 1e-5,
+    *,
+    mode: str = "circular",
+) -> Pair:
+    """Normalise each sample's channels of `(N, C, *S, 2)`. See `pairnn.nn.InstanceNorm2d`."""
+    op, kind, x = "instance_norm", get_mode("instance_norm", mode), widen(input)
+    check_channels(op, input, rank=3)
+    check_state(op, kind, input, running_mean, running_var, weight, bias, eps)
+    if not use_input_stats:
+        return _with_running(op, kind, x, running_mean, running_var, weight, bias, eps).to(
+            input.dtype
+        )
+    if x.numel() == 0:
+        return _untouched(kind, x, weight, bias).to(input.dtype)
+    count = math.prod(x.shape[2:-1])
+    if count == 1:
+        raise ValueError(
+            "instance_norm: Expected more than 1 spatial element when training, got logical shape "
+            f"{logical_shape(input)}. Use a larger input, or GroupNorm."
+        )
+    average = mean_over(range(2, x.ndim - 1))
+    output, mean, variance = normalise_channels(kind, x, weight, bias, eps, average)
+    update_running(running_mean, running_var, mean.mean(0), variance.mean(0), count, momentum)
+    return output.to(input.dtype)

@@ -1,0 +1,241 @@
+"""Convolution: one real channels-last call, with each complex weight as a 2x2 block."""
+
+from __future__ import annotations
+
+import torch
+from torch.nn import functional as F
+
+from ..._core.checks import (
+    check_choice,
+    check_counts,
+    check_divisible,
+    check_kernel_fits,
+    check_rank,
+    check_same_dtype,
+    check_shape,
+    check_size,
+    per_axis,
+)
+from ..._core.layout import block_weight, pack_channels, unpack_channels
+from ..._core.operation import operation
+from ..._core.types import Ints, Pair
+from ..._tensor.arithmetic import conj
+from ._padding import pad
+
+Sizes = tuple[int, ...]
+
+
+def padding_widths(
+    op: str, padding: Ints | str, kernel: Sizes, stride: Sizes, dilation: Sizes
+) -> tuple[Sizes, Sizes]:
+    """The padding before each axis and after it, with "same" and "valid" spelled out."""
+    if not isinstance(padding, str):
+        widths = per_axis(op, "padding", padding, len(kernel), minimum=0)
+        return widths, widths
+    check_choice(op, "padding", padding, ("same", "valid"))
+    if padding == "same" and max(stride) > 1:
+        raise ValueError(f"{op}: padding 'same' needs stride 1, but `stride` is {stride}.")
+    totals = [d * (k - 1) * (padding == "same") for k, d in zip(kernel, dilation, strict=True)]
+    return tuple([t // 2 for t in totals]), tuple([t - t // 2 for t in totals])
+
+
+def pad_order(before: Sizes, after: Sizes) -> list[int]:
+    """Widths as `pad` takes them: the last axis first."""
+    return [w for widths in zip(before[::-1], after[::-1], strict=True) for w in widths]
+
+
+def check_output_padding(op: str, output_padding: Sizes, stride: Sizes, dilation: Sizes) -> None:
+    if any(o >= max(s, d) for o, s, d in zip(output_padding, stride, dilation, strict=True)):
+        raise ValueError(
+            f"{op}: `output_padding` {output_padding} must be smaller than either "
+            f"`stride` {stride} or `dilation` {dilation}."
+        )
+
+
+def _check_tensors(
+    op: str, rank: int, input: Pair, weight: Pair, bias: Pair | None, groups: int, transposed: bool
+) -> None:
+    check_rank(op, input, (rank + 1, rank + 2))
+    check_rank(op, weight, (rank + 2,), "weight")
+    check_counts(op, groups=groups)
+    check_divisible(op, "weight.shape[0]", weight.shape[0], "groups", groups)
+    channels = weight.shape[0], weight.shape[1] * groups
+    in_channels, out_channels = channels if transposed else channels[::-1]
+    check_size(op, input, -rank - 1, in_channels, "channels")
+    check_shape(op, "bias", bias, (out_channels, 2))
+    check_same_dtype(op, input=input, weight=weight, bias=bias)
+
+
+def _convolve(
+    input: Pair,
+    weight: Pair,
+    bias: Pair | None,
+    stride: Sizes,
+    padding: Sizes,
+    dilation: Sizes,
+    output_padding: Sizes | None,
+    groups: int,
+) -> Pair:
+    """Any rank, batched or not; transposed if there is an `output_padding`."""
+    if input.ndim < weight.ndim:
+        options = stride, padding, dilation, output_padding, groups
+        return _convolve(input.unsqueeze(0), weight, bias, *options).squeeze(0)
+    if len(stride) == 1:  # torch's 1-D convolution would copy its input to channels-first
+        extra = None if output_padding is None else (0, *output_padding)
+        options = (1, *stride), (0, *padding), (1, *dilation), extra, groups
+        return _convolve(input.unsqueeze(2), weight.unsqueeze(2), bias, *options).squeeze(2)
+    x, b = pack_channels(input), None if bias is None else bias.flatten()
+    if output_padding is None:
+        convolve = F.conv2d if len(stride) == 2 else F.conv3d
+        return unpack_channels(
+            convolve(x, block_weight(weight), b, stride, padding, dilation, groups)
+        )
+    # The weight is (in, out), so its blocks are needed transposed, and those are the conjugate's.
+    blocks = block_weight(conj(weight))
+    transpose = torch.conv_transpose2d if len(stride) == 2 else torch.conv_transpose3d
+    return unpack_channels(
+        transpose(x, blocks, b, stride, padding, output_padding, groups, dilation)
+    )
+
+
+def _conv(
+    rank: int,
+    input: Pair,
+    weight: Pair,
+    bias: Pair | None,
+    stride: Ints,
+    padding: Ints | str,
+    dilation: Ints,
+    groups: int,
+) -> Pair:
+    op = f"conv{rank}d"
+    _check_tensors(op, rank, input, weight, bias, groups, transposed=False)
+    kernel = tuple(weight.shape[2:-1])
+    stride, dilation = (
+        per_axis(op, "stride", stride, rank),
+        per_axis(op, "dilation", dilation, rank),
+    )
+    before, after = padding_widths(op, padding, kernel, stride, dilation)
+    check_kernel_fits(
+        op, input, [a + b for a, b in zip(before, after, strict=True)], kernel, dilation
+    )
+    if before != after:
+        surplus = tuple([a - b for a, b in zip(after, before, strict=True)])
+        input = pad(input, pad_order((0,) * rank, surplus))
+    return _convolve(input, weight, bias, stride, before, dilation, None, groups)
+
+
+def _conv_transpose(
+    rank: int,
+    input: Pair,
+    weight: Pair,
+    bias: Pair | None,
+    stride: Ints,
+    padding: Ints,
+    output_padding: Ints,
+    groups: int,
+    dilation: Ints,
+) -> Pair:
+    op = f"conv_transpose{rank}d"
+    _check_tensors(op, rank, input, weight, bias, groups, transposed=True)
+    stride, dilation = (
+        per_axis(op, "stride", stride, rank),
+        per_axis(op, "dilation", dilation, rank),
+    )
+    padding = per_axis(op, "padding", padding, rank, minimum=0)
+    output_padding = per_axis(op, "output_padding", output_padding, rank, minimum=0)
+    check_output_padding(op, output_padding, stride, dilation)
+    return _convolve(input, weight, bias, stride, padding, dilation, output_padding, groups)
+
+
+@operation
+def conv1d(
+    input: Pair,
+    weight: Pair,
+    bias: Pair | None = None,
+    stride: Ints = 1,
+    padding: Ints | str = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+) -> Pair:
+    """Cross-correlate `([N,] in, L, 2)` with `(out, in / groups, k, 2)`."""
+    return _conv(1, input, weight, bias, stride, padding, dilation, groups)
+
+
+@operation
+def conv2d(
+    input: Pair,
+    weight: Pair,
+    bias: Pair | None = None,
+    stride: Ints = 1,
+    padding: Ints | str = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+) -> Pair:
+    """Cross-correlate `([N,] in, H, W, 2)` with `(out, in / groups, kh, kw, 2)`."""
+    return _conv(2, input, weight, bias, stride, padding, dilation, groups)
+
+
+@operation
+def conv3d(
+    input: Pair,
+    weight: Pair,
+    bias: Pair | None = None,
+    stride: Ints = 1,
+    padding: Ints | str = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+) -> Pair:
+    """Cross-correlate `([N,] in, D, H, W, 2)` with `(out, in / groups, kd, kh, kw, 2)`."""
+    return _conv(3, input, weight, bias, stride, padding, dilation, groups)
+
+
+@operation
+def conv_transpose1d(
+    input: Pair,
+    weight: Pair,
+    bias: Pair | None = None,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    output_padding: Ints = 0,
+    groups: int = 1,
+    dilation: Ints = 1,
+) -> Pair:
+    """The transpose (not the adjoint) of `conv1d`; `weight` is `(in, out / groups, *K, 2)`."""
+    return _conv_transpose(
+        1, input, weight, bias, stride, padding, output_padding, groups, dilation
+    )
+
+
+@operation
+def conv_transpose2d(
+    input: Pair,
+    weight: Pair,
+    bias: Pair | None = None,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    output_padding: Ints = 0,
+    groups: int = 1,
+    dilation: Ints = 1,
+) -> Pair:
+    """The transpose (not the adjoint) of `conv2d`; `weight` is `(in, out / groups, *K, 2)`."""
+    return _conv_transpose(
+        2, input, weight, bias, stride, padding, output_padding, groups, dilation
+    )
+
+
+@operation
+def conv_transpose3d(
+    input: Pair,
+    weight: Pair,
+    bias: Pair | None = None,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    output_padding: Ints = 0,
+    groups: int = 1,
+    dilation: Ints = 1,
+) -> Pair:
+    """The transpose (not the adjoint) of `conv3d`; `weight` is `(in, out / groups, *K, 2)`."""
+    return _conv_transpose(
+        3, input, weight, bias, stride, padding, output_padding, groups, dilation
+    )

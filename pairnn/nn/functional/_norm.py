@@ -1,0 +1,117 @@
+"""Norms whose statistics belong to one sample."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from ..._core.checks import (
+    check_counts,
+    check_divisible,
+    check_range,
+    check_shape,
+    logical_shape,
+)
+from ..._core.operation import operation
+from ..._core.precision import widen
+from ..._core.types import Pair, RealTensor
+from ._norm_modes import Average, Mode, centre, get_mode, rescale
+
+
+def mean_over(dims: Sequence[int]) -> Average:
+    return lambda x: x.mean(list(dims), keepdim=True)
+
+
+def check_affine(
+    op: str, mode: Mode, shape: Sequence[int], weight: Tensor | None, bias: Pair | None, eps: float
+) -> None:
+    check_shape(op, "weight", weight, (*shape, *mode.tail))
+    check_shape(op, "bias", bias, (*shape, 2))
+    check_range(op, "eps", eps, 0)
+
+
+def check_channels(op: str, input: Pair, rank: int = 2) -> None:
+    if input.ndim - 1 < rank:
+        raise ValueError(
+            f"{op}: `input` must have a batch axis, a channel axis and at least {rank - 2} more "
+            f"before the pair axis, but has logical shape {logical_shape(input)}."
+        )
+
+
+def per_channel(values: Tensor | None, input: Pair) -> Tensor | None:
+    """`(C, ...)` values, shaped to broadcast against `(N, C, *S, 2)`."""
+    if values is None:
+        return None
+    return values.reshape(values.shape[0], *[1] * (input.ndim - 3), *values.shape[1:])
+
+
+def _last_axes(op: str, input: Pair, normalized_shape: Sequence[int]) -> range:
+    count, rank = len(normalized_shape), input.ndim - 1
+    if not 0 < count <= rank or logical_shape(input)[-count:] != tuple(normalized_shape):
+        raise ValueError(
+            f"{op}: the logical shape of `input` must end in `normalized_shape` "
+            f"{tuple(normalized_shape)}, but is {logical_shape(input)}."
+        )
+    return range(rank - count, rank)
+
+
+@operation
+def layer_norm(
+    input: Pair,
+    normalized_shape: Sequence[int],
+    weight: RealTensor | None = None,
+    bias: Pair | None = None,
+    eps: float = 1e-5,
+    *,
+    mode: str = "circular",
+) -> Pair:
+    """Normalise over the last logical axes, `normalized_shape`. See `pairnn.nn.LayerNorm`."""
+    kind = get_mode("layer_norm", mode)
+    average = mean_over(_last_axes("layer_norm", input, normalized_shape))
+    check_affine("layer_norm", kind, normalized_shape, weight, bias, eps)
+    centred, _ = centre(widen(input), average)
+    variance = kind.variance(centred, average)
+    return rescale(kind, centred, variance, weight, bias, eps).to(input.dtype)
+
+
+@operation
+def rms_norm(
+    input: Pair,
+    normalized_shape: Sequence[int],
+    weight: RealTensor | None = None,
+    eps: float | None = None,
+) -> Pair:
+    """w z / sqrt(E|z|^2 + eps) over the last logical axes. See `pairnn.nn.RMSNorm`."""
+    kind, x = get_mode("rms_norm", "circular"), widen(input)
+    eps = torch.finfo(x.dtype).eps if eps is None else eps
+    average = mean_over(_last_axes("rms_norm", input, normalized_shape))
+    check_affine("rms_norm", kind, normalized_shape, weight, None, eps)
+    return rescale(kind, x, kind.variance(x, average), weight, None, eps).to(input.dtype)
+
+
+@operation
+def group_norm(
+    input: Pair,
+    num_groups: int,
+    weight: RealTensor | None = None,
+    bias: Pair | None = None,
+    eps: float = 1e-5,
+    *,
+    mode: str = "circular",
+) -> Pair:
+    """Normalise each sample's groups of channels, `(N, C, *, 2)`. See `pairnn.nn.GroupNorm`."""
+    kind = get_mode("group_norm", mode)
+    check_channels("group_norm", input)
+    channels = input.shape[1]
+    check_counts("group_norm", num_groups=num_groups)
+    check_divisible("group_norm", "channels", channels, "num_groups", num_groups)
+    check_affine("group_norm", kind, (channels,), weight, bias, eps)
+    groups = (num_groups, channels // num_groups)
+    weight, bias = per_channel(weight, input), per_channel(bias, input)
+    weight, bias = (None if p is None else p.unflatten(0, groups) for p in (weight, bias))
+    average = mean_over(range(2, input.ndim))
+    centred, _ = centre(widen(input).unflatten(1, groups), average)
+    output = rescale(kind, centred, kind.variance(centred, average), weight, bias, eps)
+    return output.flatten(1, 2).to(input.dtype)

@@ -1,0 +1,192 @@
+"""The three ways to normalise a complex value. Every norm layer is built on these.
+
+In each mode a variance, a gain and a weight have the same trailing shape, `tail`: a 2x2 matrix
+indexed [output part, input part], a number for each part, or one number. A gain brings the
+variance to E|y|^2 = 1.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from ..._core.checks import check_choice
+from ..._core.layout import join
+from ..._core.types import Pair
+
+Average = Callable[[Tensor], Tensor]
+"""Averages over the axes being normalised, keeping them with size 1."""
+
+
+def _matrix(a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> Tensor:
+    return torch.stack((a, b, c, d), dim=-1).unflatten(-1, (2, 2))
+
+
+class Mode:
+    tail: tuple[int, ...]
+
+    def variance(self, x: Pair, average: Average) -> Tensor:
+        """The second moments of `x` that this mode needs."""
+        raise NotImplementedError
+
+    def from_covariance(self, covariance: Tensor) -> Tensor:
+        """The same, out of the full `(..., 2, 2)` covariance."""
+        raise NotImplementedError
+
+    def gain(self, variance: Tensor, eps: float) -> Tensor:
+        raise NotImplementedError
+
+    def as_matrix(self, gain: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def apply(self, gain: Tensor, x: Pair) -> Pair:
+        raise NotImplementedError
+
+    def compose(self, weight: Tensor, gain: Tensor) -> Tensor:
+        """The one gain that applies `gain`, then `weight`."""
+        return weight * gain
+
+    def matrix(self, variance: Tensor, weight: Tensor | None, eps: float) -> Tensor:
+        """All that the norm does to a centred value, as one `(..., 2, 2)` matrix."""
+        gain = self.gain(variance, eps)
+        return self.as_matrix(gain if weight is None else self.compose(weight, gain))
+
+    def identity(self, like: Tensor) -> Tensor:
+        """The weight that changes nothing."""
+        return torch.ones_like(like)
+
+    def unit_variance(self, like: Tensor) -> Tensor:
+        """The variance of white noise with E|z|^2 = 1."""
+        return self.identity(like) / 2
+
+
+class Whiten(Mode):
+    """(2 (V + eps I))^(-1/2), for the covariance V of the two parts."""
+
+    tail = (2, 2)
+
+    def variance(self, x: Pair, average: Average) -> Tensor:
+        re, im = x.unbind(-1)
+        cross = average(re * im)
+        return _matrix(average(re * re), cross, cross, average(im * im))
+
+    def from_covariance(self, covariance: Tensor) -> Tensor:
+        return covariance
+
+    def gain(self, variance: Tensor, eps: float) -> Tensor:
+        rr, ri, _, ii = variance.flatten(-2).unbind(-1)
+        # Work on V / size, or the determinant of a field of 1e12 would overflow.
+        size = (rr + ii).detach().clamp_min(eps)
+        rr, ri, ii, small = rr / size, ri / size, ii / size, eps / size
+        # det(V + eps I), expanded: for a signal with one fixed phase det V cancels to rounding
+        # noise of either sign, which must not swallow the terms in eps. The floor is far below
+        # that noise; it takes over only when the signal is so large that eps is too.
+        det = (rr * ii - ri * ri).clamp_min(0) + small * (rr + ii + small)
+        limits = torch.finfo(variance.dtype)
+        det = det.maximum(((16 * limits.eps) ** 2 * rr * ii).detach().clamp_min(limits.tiny**0.5))
+        # For 2x2 matrices, M^(-1/2) = (adj M + s I) / (s t), s = sqrt(det M), t^2 = tr M + 2 s.
+        s = det.sqrt()
+        shift = small + s
+        factor = (2 * (rr + ii + 2 * shift)).rsqrt() * size.rsqrt() / s
+        return _matrix(ii + shift, -ri, -ri, rr + shift) * factor[..., None, None]
+
+    def as_matrix(self, gain: Tensor) -> Tensor:
+        return gain
+
+    def apply(self, gain: Tensor, x: Pair) -> Pair:
+        re, im = x.unbind(-1)
+        a, b, c, d = gain.flatten(-2).unbind(-1)
+        return join(re * a + im * b, re * c + im * d)
+
+    def compose(self, weight: Tensor, gain: Tensor) -> Tensor:
+        # Written out because autocast would run a matmul in half precision.
+        return weight[..., :1] * gain[..., :1, :] + weight[..., 1:] * gain[..., 1:, :]
+
+    def identity(self, like: Tensor) -> Tensor:
+        return torch.eye(2, dtype=like.dtype, device=like.device).expand_as(like)
+
+
+class Split(Mode):
+    """(2 (v + eps))^(-1/2), for the variance v of each part."""
+
+    tail = (2,)
+
+    def variance(self, x: Pair, average: Average) -> Tensor:
+        return average(x * x)
+
+    def from_covariance(self, covariance: Tensor) -> Tensor:
+        return covariance.diagonal(dim1=-2, dim2=-1)
+
+    def gain(self, variance: Tensor, eps: float) -> Tensor:
+        return _inverse_root(variance, eps) * 0.5**0.5
+
+    def as_matrix(self, gain: Tensor) -> Tensor:
+        return torch.diag_embed(gain)
+
+    def apply(self, gain: Tensor, x: Pair) -> Pair:
+        return x * gain
+
+
+class Circular(Mode):
+    """(E|z|^2 + eps)^(-1/2): one scale, which commutes with a turn of phase."""
+
+    tail = ()
+
+    def variance(self, x: Pair, average: Average) -> Tensor:
+        return average(x * x).sum(-1)
+
+    def from_covariance(self, covariance: Tensor) -> Tensor:
+        return covariance[..., 0, 0] + covariance[..., 1, 1]
+
+    def gain(self, variance: Tensor, eps: float) -> Tensor:
+        return _inverse_root(variance, eps)
+
+    def as_matrix(self, gain: Tensor) -> Tensor:
+        return torch.diag_embed(torch.stack((gain, gain), dim=-1))
+
+    def apply(self, gain: Tensor, x: Pair) -> Pair:
+        return x * gain.unsqueeze(-1)
+
+    def unit_variance(self, like: Tensor) -> Tensor:
+        return self.identity(like)
+
+
+def _inverse_root(variance: Tensor, eps: float) -> Tensor:
+    # The clamp is for ONNX, whose optimiser deletes the addition of an eps of 1e-8 or less. The
+    # derivative of rsqrt would take its cube, which vanishes for a field of 1e15.
+    return (variance + eps).clamp_min(eps / 2).sqrt().reciprocal()
+
+
+_MODES = {"whiten": Whiten(), "split": Split(), "circular": Circular()}
+
+
+def get_mode(op: str, name: str) -> Mode:
+    check_choice(op, "mode", name, _MODES)
+    return _MODES[name]
+
+
+def centre(x: Pair, average: Average) -> tuple[Pair, Pair]:
+    """`x` less its mean, and the mean."""
+    # The second step removes the first one's rounding error, which a gain of eps^(-1/2) would
+    # otherwise raise into the output of a constant signal.
+    rough = average(x.detach())
+    x = x - rough
+    rest = average(x)
+    return x - rest, rough + rest
+
+
+def rescale(
+    mode: Mode,
+    centred: Pair,
+    variance: Tensor,
+    weight: Tensor | None,
+    bias: Pair | None,
+    eps: float,
+) -> Pair:
+    """weight gain(variance) centred + bias, where everything broadcasts."""
+    output = mode.apply(mode.gain(variance, eps), centred)
+    if weight is not None:
+        output = mode.apply(weight, output)
+    return output if bias is None else output + bias

@@ -1,0 +1,54 @@
+"""Padding of logical axes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from torch.nn import functional as F
+
+from ..._core.checks import check_choice, check_rank, logical_shape
+from ..._core.layout import is_channels_last, join, on_channels
+from ..._core.operation import operation
+from ..._core.types import Pair, Scalar
+
+
+@operation
+def pad(
+    input: Pair, pad: Sequence[int], mode: str = "constant", value: Scalar | None = None
+) -> Pair:
+    """Pad the last logical axes by `(before, after, ...)`, the last axis first, as torch does.
+
+    `mode` is `"constant"` (with a `value` that may be complex), `"reflect"`, `"replicate"` or
+    `"circular"`. The last three take a signal `(N, C, *S, 2)` or `(C, *S, 2)` and pad all of S.
+    """
+    check_choice("pad", "mode", mode, ("constant", "reflect", "replicate", "circular"))
+    widths, rank = list(pad), len(pad) // 2
+    if len(widths) % 2 or rank > input.ndim - 1:
+        raise ValueError(
+            f"pad: `pad` must hold two widths for each padded axis, but got {tuple(pad)} "
+            f"for logical shape {logical_shape(input)}."
+        )
+    if mode != "constant":
+        check_choice(f"pad with mode {mode!r}", "value", value, (None, 0))
+        check_rank(f"pad with mode {mode!r} and {rank} padded axes", input, (rank + 1, rank + 2))
+        _check_widths(input, widths, mode)
+        return on_channels(lambda x: F.pad(x, widths, mode), input, rank)
+    if value:
+        re, im = input.unbind(-1)
+        return join(F.pad(re, widths, value=value.real), F.pad(im, widths, value=value.imag))
+    if is_channels_last(input, input.ndim - 1) and rank <= input.ndim - 3:
+        return on_channels(lambda x: F.pad(x, widths), input, input.ndim - 3)
+    return F.pad(input, [0, 0, *widths])
+
+
+def _check_widths(input: Pair, widths: list[int], mode: str) -> None:
+    if mode == "replicate":
+        return
+    for index, width in enumerate(widths):
+        size = input.shape[-2 - index // 2]
+        limit = size - 1 if mode == "reflect" else size
+        if width > limit:
+            raise ValueError(
+                f"pad: mode {mode!r} can add at most {limit} to an axis of size {size}, "
+                f"but got {width}. Use mode 'constant' or 'replicate', or a longer input."
+            )

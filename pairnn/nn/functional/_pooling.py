@@ -1,0 +1,304 @@
+"""Pooling. Averages are torch's own, on real channels; maxima are chosen by magnitude."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch import Tensor
+from torch.nn import functional as F
+
+from ..._core.checks import check_kernel_fits, check_rank, check_shape, per_axis
+from ..._core.layout import on_channels
+from ..._core.operation import operation
+from ..._core.precision import widen
+from ..._core.types import Ints, Pair, RealTensor
+from ..._tensor.modulus import magnitude
+
+OutputSize = int | Sequence[int | None]
+
+
+def window(
+    op: str, rank: int, kernel_size: Ints, stride: Ints | None, padding: Ints
+) -> list[tuple[int, ...]]:
+    """The checked kernel size, stride and padding, for each axis."""
+    kernel = per_axis(op, "kernel_size", kernel_size, rank)
+    steps = kernel if stride is None else per_axis(op, "stride", stride, rank)
+    widths = per_axis(op, "padding", padding, rank, minimum=0)
+    if any(2 * width > size for width, size in zip(widths, kernel, strict=True)):
+        raise ValueError(f"{op}: `padding` {widths} must be at most half the kernel {kernel}.")
+    return [kernel, steps, widths]
+
+
+def _fitting_window(
+    op: str,
+    rank: int,
+    input: Pair,
+    kernel_size: Ints,
+    stride: Ints | None,
+    padding: Ints,
+    ceil_mode: bool,
+    dilation: Ints = 1,
+) -> list[tuple[int, ...]]:
+    check_rank(op, input, (rank + 1, rank + 2))
+    kernel, steps, widths = window(op, rank, kernel_size, stride, padding)
+    # In ceil mode the last window may hang over the edge by less than a stride.
+    room = [2 * w + (s - 1) * ceil_mode for w, s in zip(widths, steps, strict=True)]
+    check_kernel_fits(op, input, room, kernel, per_axis(op, "dilation", dilation, rank))
+    return [kernel, steps, widths]
+
+
+def check_output_size(op: str, rank: int, output_size: OutputSize) -> None:
+    sizes = output_size if isinstance(output_size, Sequence) else (output_size,) * rank
+    per_axis(op, "output_size", [1 if size is None else size for size in sizes], rank)
+
+
+def _average(rank: int, pool: Callable[..., Tensor], input: Pair, *options: Any) -> Pair:
+    x = widen(input) if rank == 3 else input  # torch's CPU kernels lack 3-D half precision
+    return on_channels(lambda channels: pool(channels, *options), x, rank).to(input.dtype)
+
+
+def _adaptive_average(
+    rank: int, pool: Callable[..., Tensor], input: Pair, size: OutputSize
+) -> Pair:
+    op = f"adaptive_avg_pool{rank}d"
+    check_rank(op, input, (rank + 1, rank + 2))
+    if size in (1, (1,) * rank):  # torch would restride this mean in place, which vmap cannot
+        return input.mean(list(range(-rank - 1, -1)), keepdim=True)
+    return _average(rank, pool, input, size)
+
+
+def _flat(x: Pair) -> Pair:
+    """`(N, C, *S, 2)` as `(N, prod(S), C, 2)`: a view, in the convolutions' memory order."""
+    return x.movedim(1, -2).flatten(1, -3)
+
+
+def _flat_indices(indices: Tensor) -> Tensor:
+    """Indices `(N, C, *S)` to go with `_flat`, the same for both parts."""
+    flat = _flat(indices.unsqueeze(-1))
+    return flat.expand(*flat.shape[:-1], 2)
+
+
+def _maximum(
+    op: str, rank: int, pool: Callable[..., Any], input: Pair, return_indices: bool, *options: Any
+) -> Pair | tuple[Pair, Tensor]:
+    check_rank(op, input, (rank + 1, rank + 2))
+    batched = input.ndim == rank + 3
+    x = input if batched else input.unsqueeze(0)
+    radii: RealTensor = magnitude(x.detach())
+    _, indices = pool(radii, *options, return_indices=True)
+    chosen = _flat(x).gather(1, _flat_indices(indices))
+    output = chosen.unflatten(1, indices.shape[2:]).movedim(-2, 1)
+    if not batched:
+        output, indices = output.squeeze(0), indices.squeeze(0)
+    return (output, indices) if return_indices else output
+
+
+def _unpool(
+    rank: int,
+    input: Pair,
+    indices: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None,
+    padding: Ints,
+    output_size: Sequence[int] | None,
+) -> Pair:
+    op = f"max_unpool{rank}d"
+    check_rank(op, input, (rank + 1, rank + 2))
+    check_shape(op, "indices", indices, input.shape[:-1])
+    if input.ndim == rank + 2:
+        options = kernel_size, stride, padding, output_size
+        return _unpool(rank, input.unsqueeze(0), indices.unsqueeze(0), *options).squeeze(0)
+    kernel, steps, widths = window(op, rank, kernel_size, stride, padding)
+    size = [(input.shape[2 + i] - 1) * steps[i] + kernel[i] - 2 * widths[i] for i in range(rank)]
+    if output_size is not None:
+        asked = list(output_size[-rank:])
+        if not rank <= len(output_size) <= rank + 2 or any(
+            abs(a - b) >= step for a, b, step in zip(asked, size, steps, strict=True)
+        ):
+            raise ValueError(
+                f"{op}: `output_size` must end in sizes less than one stride {steps} from "
+                f"{tuple(size)}, but got {tuple(output_size)}. Leave out the pair axis."
+            )
+        size = asked
+    canvas = _flat(input.new_zeros((input.shape[0], *size, input.shape[1], 2)).movedim(-2, 1))
+    return canvas.scatter(1, _flat_indices(indices), _flat(input)).unflatten(1, size).movedim(-2, 1)
+
+
+@operation
+def avg_pool1d(
+    input: Pair,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Pair:
+    """The complex mean of each window of `([N,] C, L, 2)`."""
+    sizes = _fitting_window("avg_pool1d", 1, input, kernel_size, stride, padding, ceil_mode)
+    options = *sizes, ceil_mode, count_include_pad
+    return _average(1, F.avg_pool1d, input, *options)
+
+
+@operation
+def avg_pool2d(
+    input: Pair,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Pair:
+    """The complex mean of each window of `([N,] C, H, W, 2)`."""
+    sizes = _fitting_window("avg_pool2d", 2, input, kernel_size, stride, padding, ceil_mode)
+    options = *sizes, ceil_mode, count_include_pad
+    return _average(2, F.avg_pool2d, input, *options, divisor_override)
+
+
+@operation
+def avg_pool3d(
+    input: Pair,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Pair:
+    """The complex mean of each window of `([N,] C, D, H, W, 2)`."""
+    sizes = _fitting_window("avg_pool3d", 3, input, kernel_size, stride, padding, ceil_mode)
+    options = *sizes, ceil_mode, count_include_pad
+    return _average(3, F.avg_pool3d, input, *options, divisor_override)
+
+
+@operation
+def adaptive_avg_pool1d(input: Pair, output_size: OutputSize) -> Pair:
+    """Complex means that bring `([N,] C, L, 2)` to `output_size`."""
+    return _adaptive_average(1, F.adaptive_avg_pool1d, input, output_size)
+
+
+@operation
+def adaptive_avg_pool2d(input: Pair, output_size: OutputSize) -> Pair:
+    """Complex means that bring `([N,] C, H, W, 2)` to `output_size`."""
+    return _adaptive_average(2, F.adaptive_avg_pool2d, input, output_size)
+
+
+@operation
+def adaptive_avg_pool3d(input: Pair, output_size: OutputSize) -> Pair:
+    """Complex means that bring `([N,] C, D, H, W, 2)` to `output_size`."""
+    return _adaptive_average(3, F.adaptive_avg_pool3d, input, output_size)
+
+
+@operation
+def max_pool1d(
+    input: Pair,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Pair | tuple[Pair, Tensor]:
+    """The value of largest magnitude in each window of `([N,] C, L, 2)`."""
+    given = kernel_size, stride, padding, ceil_mode, dilation
+    options = *_fitting_window("max_pool1d", 1, input, *given), dilation, ceil_mode
+    return _maximum("max_pool1d", 1, F.max_pool1d, input, return_indices, *options)
+
+
+@operation
+def max_pool2d(
+    input: Pair,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Pair | tuple[Pair, Tensor]:
+    """The value of largest magnitude in each window of `([N,] C, H, W, 2)`."""
+    given = kernel_size, stride, padding, ceil_mode, dilation
+    options = *_fitting_window("max_pool2d", 2, input, *given), dilation, ceil_mode
+    return _maximum("max_pool2d", 2, F.max_pool2d, input, return_indices, *options)
+
+
+@operation
+def max_pool3d(
+    input: Pair,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Pair | tuple[Pair, Tensor]:
+    """The value of largest magnitude in each window of `([N,] C, D, H, W, 2)`."""
+    given = kernel_size, stride, padding, ceil_mode, dilation
+    options = *_fitting_window("max_pool3d", 3, input, *given), dilation, ceil_mode
+    return _maximum("max_pool3d", 3, F.max_pool3d, input, return_indices, *options)
+
+
+@operation
+def adaptive_max_pool1d(
+    input: Pair, output_size: OutputSize, return_indices: bool = False
+) -> Pair | tuple[Pair, Tensor]:
+    """The values of largest magnitude that bring `([N,] C, L, 2)` to `output_size`."""
+    pool = F.adaptive_max_pool1d
+    return _maximum("adaptive_max_pool1d", 1, pool, input, return_indices, output_size)
+
+
+@operation
+def adaptive_max_pool2d(
+    input: Pair, output_size: OutputSize, return_indices: bool = False
+) -> Pair | tuple[Pair, Tensor]:
+    """The values of largest magnitude that bring `([N,] C, H, W, 2)` to `output_size`."""
+    pool = F.adaptive_max_pool2d
+    return _maximum("adaptive_max_pool2d", 2, pool, input, return_indices, output_size)
+
+
+@operation
+def adaptive_max_pool3d(
+    input: Pair, output_size: OutputSize, return_indices: bool = False
+) -> Pair | tuple[Pair, Tensor]:
+    """The values of largest magnitude that bring `([N,] C, D, H, W, 2)` to `output_size`."""
+    pool = F.adaptive_max_pool3d
+    return _maximum("adaptive_max_pool3d", 3, pool, input, return_indices, output_size)
+
+
+@operation
+def max_unpool1d(
+    input: Pair,
+    indices: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    output_size: Sequence[int] | None = None,
+) -> Pair:
+    """Put the values from `max_pool1d` back at their `indices`, among zeros."""
+    return _unpool(1, input, indices, kernel_size, stride, padding, output_size)
+
+
+@operation
+def max_unpool2d(
+    input: Pair,
+    indices: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    output_size: Sequence[int] | None = None,
+) -> Pair:
+    """Put the values from `max_pool2d` back at their `indices`, among zeros."""
+    return _unpool(2, input, indices, kernel_size, stride, padding, output_size)
+
+
+@operation
+def max_unpool3d(
+    input: Pair,
+    indices: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    output_size: Sequence[int] | None = None,
+) -> Pair:
+    """Put the values from `max_pool3d` back at their `indices`, among zeros."""
+    return _unpool(3, input, indices, kernel_size, stride, padding, output_size)

@@ -1,0 +1,98 @@
+"""Folding a batch norm into the layer before it, for inference."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor, nn
+
+from ..._core.checks import check_pair, check_rank, check_size
+from ..._core.layout import block_weight, on_channels
+from ..._core.operation import leaf
+from ..._core.precision import widen
+from ..._core.types import Pair
+from ..._tensor.arithmetic import conj
+from .._base import Layer
+from .._batch_norm import _BatchNorm
+from .._conv import _ConvNd
+from ..functional._norm_modes import get_mode
+
+
+class _FusedConv(Layer):
+    """A real convolution of the interleaved parts, whose 2x2 blocks need not be complex numbers."""
+
+    def __init__(self, conv: nn.modules.conv._ConvNd) -> None:
+        super().__init__()
+        self.conv = conv
+
+    @leaf
+    def forward(self, input: Pair) -> Pair:
+        rank = len(self.conv.kernel_size)
+        check_pair("fused convolution", "input", input)
+        check_rank("fused convolution", input, (rank + 1, rank + 2))
+        check_size("fused convolution", input, -rank - 1, self.conv.in_channels // 2, "channels")
+        return on_channels(self.conv, input, rank)
+
+
+def _check(conv: nn.Module, bn: nn.Module) -> None:
+    if not isinstance(conv, _ConvNd) or not isinstance(bn, _BatchNorm):
+        raise TypeError(
+            "fuse_conv_bn: expected a pairnn convolution and a pairnn batch norm, "
+            f"but got {type(conv).__module__}.{type(conv).__name__} and "
+            f"{type(bn).__module__}.{type(bn).__name__}."
+        )
+    if bn.training or bn.running_mean is None:
+        raise ValueError(
+            "fuse_conv_bn: `bn` must normalise by running statistics. "
+            "Build it with track_running_stats=True and call eval() first."
+        )
+    if bn.num_features != conv.out_channels:
+        raise ValueError(
+            f"fuse_conv_bn: `conv` gives {conv.out_channels} channels, "
+            f"but `bn` takes {bn.num_features}."
+        )
+
+
+def _fused_weight(conv: _ConvNd, matrix: Tensor) -> Tensor:
+    """The real block weight, with each output channel's two rows mixed by its matrix."""
+    weight = conv.weight.to(matrix.dtype)
+    if not conv.transposed:
+        rows = block_weight(weight).unflatten(0, (-1, 2))
+        return torch.einsum("opq,oq...->op...", matrix, rows).flatten(0, 1)
+    # Here the outputs lie along axis 1, and each group of input channels has its own.
+    blocks = block_weight(conj(weight)).unflatten(1, (-1, 2)).unflatten(0, (conv.groups, -1))
+    mixed = torch.einsum("gopq,gioq...->giop...", matrix.unflatten(0, (conv.groups, -1)), blocks)
+    return mixed.flatten(2, 3).flatten(0, 1)
+
+
+@torch.no_grad()
+def fuse_conv_bn(conv: _ConvNd, bn: _BatchNorm) -> nn.Module:
+    """One new layer that computes `bn(conv(x))` in eval mode, with a single real convolution.
+
+    Whitening is not a complex multiplication, but it is a real 2x2 matrix, so it folds into the
+    convolution's real block weight. The result is frozen, and `conv` and `bn` are left as they are.
+
+    Example:
+        >>> conv, bn = pnn.Conv2d(3, 8, 3), pnn.BatchNorm2d(8).eval()
+        >>> x = torch.randn(1, 3, 9, 9, 2)
+        >>> torch.allclose(pnn.utils.fuse_conv_bn(conv, bn)(x), bn(conv(x)), atol=1e-5)
+        True
+    """
+    _check(conv, bn)
+    assert bn.running_mean is not None
+    assert bn.running_var is not None
+    mode = get_mode("fuse_conv_bn", bn.mode)
+    matrix = mode.matrix(widen(bn.running_var), bn.weight, bn.eps)
+    centre = widen(-bn.running_mean if conv.bias is None else conv.bias - bn.running_mean)
+    bias = (matrix @ centre.unsqueeze(-1)).squeeze(-1) + (0 if bn.bias is None else bn.bias)
+
+    rank = len(conv.kernel_size)
+    names = "kernel_size", "stride", "padding", "dilation", "groups", "padding_mode"
+    options = {
+        name: getattr(conv, name) for name in (*names, *["output_padding"] * conv.transposed)
+    }
+    stock = getattr(nn, f"Conv{'Transpose' * conv.transposed}{rank}d")
+    real = stock(2 * conv.in_channels, 2 * conv.out_channels, device="meta", **options)
+    weight = _fused_weight(conv, matrix).to(conv.weight.dtype)
+    real.weight = nn.Parameter(weight.movedim(1, -1).contiguous().movedim(-1, 1), False)
+    real.bias = nn.Parameter(bias.flatten().to(weight.dtype), False)
+    return _FusedConv(real).eval()

@@ -1,0 +1,136 @@
+"""`audit` finds each stock operation that mistreats pairs, and nothing else."""
+
+import copy
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+from torch.nn.utils import parametrizations
+from torch.testing import assert_close
+
+import pairnn
+import pairnn.nn as pnn
+from pairnn.nn.utils import audit
+
+
+class After(nn.Module):
+    """A pair convolution, then the step under test."""
+
+    def __init__(self, step):
+        super().__init__()
+        self.conv, self.step = pnn.Conv1d(3, 4, 1), step
+        self.position = nn.Parameter(torch.randn(4, 6, 2))
+
+    def forward(self, x):
+        return self.step(self.conv(x) + self.position)
+
+
+def example():
+    return torch.randn(4, 3, 6, 2)
+
+
+def add_in_place(x):
+    x += 1
+    return x
+
+
+WRONG = [
+    (nn.Flatten(), "flatten", "pairnn.nn.Flatten"),
+    (nn.Dropout(), "dropout", "pairnn.nn.Dropout"),
+    (nn.Dropout().eval(), "dropout", "pairnn.nn.Dropout"),
+    (nn.AdaptiveAvgPool2d(1), "adaptive_avg_pool2d", "pairnn.nn.AdaptiveAvgPool2d"),
+    (nn.MaxPool2d((2, 1)), "max_pool2d", "pairnn.nn.MaxPool2d"),
+    (nn.Upsample(scale_factor=2), "interpolate", "pairnn.nn.Upsample"),
+    (nn.Conv2d(4, 4, 3, padding=1), "conv2d", "pairnn.nn.Conv2d"),
+    (nn.BatchNorm2d(4), "batch_norm", "pairnn.nn.BatchNorm2d"),
+    (nn.LayerNorm(2), "layer_norm", "pairnn.nn.LayerNorm"),
+    (nn.Linear(2, 2), "linear", "pairnn.nn.Linear"),
+    (nn.Tanh(), "tanh", "pairnn.tanh"),
+    (lambda x: F.pad(x, (1, 1)), "pad", "pairnn.nn.functional.pad"),
+    (lambda x: torch.cat([x, x], dim=-1), "cat", "pairnn.cat"),
+    (lambda x: x * x, "mul", "pairnn.mul"),
+    (lambda x: x / x, "div", "pairnn.div"),
+    (lambda x: x + 1, "add", "pairnn.add"),
+    (lambda x: 1 - x, "sub", "pairnn.sub"),
+    (add_in_place, "add", "pairnn.add"),
+    (lambda x: x + pairnn.abs(x)[..., None], "add", "pairnn.from_real"),
+    (lambda x: F.mse_loss(x, torch.zeros_like(x)), "mse_loss", "pairnn.nn.MSELoss"),
+    (lambda x: x.abs(), "abs", "pairnn.abs"),
+    (lambda x: x.mean(-1), "mean", "pairnn.mean"),
+    (lambda x: x.reshape(4, -1), "reshape", "pairnn.reshape"),
+    (lambda x: x.transpose(-1, -2), "transpose", "pairnn.transpose"),
+    (lambda x: torch.fft.fftshift(x), "fft_fftshift", "pairnn.fft.fftshift"),
+    (lambda x: torch.fft.fft(x), "fft_fft", "pairnn.fft.fft"),
+    (lambda x: torch.view_as_real(torch.view_as_complex(x).exp()) + 1, "add", "pairnn.add"),
+    (lambda x: pairnn.linalg.qr(x).R + 1, "add", "pairnn.add"),
+]
+
+
+@pytest.mark.parametrize(("step", "operation", "fix"), WRONG, ids=[row[1] for row in WRONG])
+def test_finds(step, operation, fix):
+    (finding,) = audit(After(step), example())
+    assert finding.operation == operation
+    assert fix in finding.fix
+    assert finding.module.startswith("step" if isinstance(step, nn.Module) else "the model")
+    assert finding.source.startswith(__file__)
+
+
+def fill(x):
+    canvas = x.new_zeros(4, 4, 9, 2)
+    canvas[:, :, :6] = x
+    return canvas
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        nn.ReLU(),
+        nn.GELU(),
+        nn.Dropout(0.0),
+        nn.Sequential(pnn.Abs(), nn.Dropout(), nn.Flatten(), nn.Linear(24, 2), nn.Softmax(1)),
+        nn.Sequential(pnn.Split(nn.Tanh()), pnn.Polar(nn.Softmax(1)), pnn.Dropout()),
+        lambda x: 0.5 * x - x / 3,
+        lambda x: x + torch.randn_like(x),
+        lambda x: x * pairnn.abs(x).sigmoid().unsqueeze(-1),
+        lambda x: torch.cat([x, x], dim=1).mean(2).reshape(4, -1, 2),
+        lambda x: F.pad(x, (0, 0, 1, 1))[:, 1:].transpose(1, 2).contiguous().double(),
+        lambda x: x[..., 0] * x[..., 1] + 1,
+        lambda x: x + torch.stack([x[..., 1], x.unbind(-1)[0]], -1),
+        lambda x: pairnn.angle(x[:, :, :2]) + 1,
+        lambda x: pairnn.to_channels(x).flatten(1) + 1,
+        lambda x: pairnn.linalg.svd(x[:, :2]).S + 1,
+        fill,
+    ],
+)
+def test_finds_nothing_in(step):
+    assert audit(After(step), example()) == []
+
+
+def test_real_input_is_followed_from_where_it_becomes_a_pair():
+    model = nn.Sequential(nn.Linear(2, 2), nn.Dropout(), pnn.FromReal(), nn.Dropout())
+    assert [f.module for f in audit(model, torch.randn(5, 2), pair_input=False)] == ["3 (Dropout)"]
+    with pytest.raises(ValueError, match="pair_input"):
+        audit(model, torch.randn(5, 3))
+
+
+def test_a_finding_that_breaks_a_later_layer_is_still_reported():
+    model = nn.Sequential(nn.Flatten(), pnn.Linear(18, 2))
+    assert [finding.operation for finding in audit(model, example())] == ["flatten"]
+    with pytest.raises(ValueError, match="18 features"):
+        audit(model[1:], example())
+
+
+def test_stock_spectral_norm_is_found():
+    (finding,) = audit(parametrizations.spectral_norm(pnn.Linear(6, 3)), example())
+    assert finding.fix == "pairnn.nn.utils.spectral_norm"
+    assert audit(pnn.utils.spectral_norm(pnn.Linear(6, 3)), example()) == []
+
+
+def test_nothing_is_changed():
+    model = nn.Sequential(nn.ReLU(inplace=True), pnn.BatchNorm1d(3), nn.Dropout())
+    x = example()
+    before = copy.deepcopy((model.state_dict(), x, torch.get_rng_state()))
+    audit(model, x)
+    assert_close((model.state_dict(), x, torch.get_rng_state()), before, atol=0, rtol=0)
+    assert not any(m._forward_hooks or m._forward_pre_hooks for m in model.modules())

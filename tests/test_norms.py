@@ -1,0 +1,179 @@
+"""The norms on the inputs that break obvious implementations, and their running statistics."""
+
+import copy
+import math
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import pairnn
+import pairnn.nn as pnn
+
+MODES = ["whiten", "split", "circular"]
+LAYERS = {
+    "batch": lambda mode: pnn.BatchNorm2d(4, mode=mode),
+    "instance": lambda mode: pnn.InstanceNorm2d(4, affine=True, mode=mode),
+    "group": lambda mode: pnn.GroupNorm(2, 4, mode=mode),
+    "layer": lambda mode: pnn.LayerNorm((32, 32), mode=mode),
+}
+SHAPE = (8, 4, 32, 32, 2)
+
+
+@pytest.fixture(
+    params=[(k, m, p) for k in LAYERS for m in MODES for p in ("eager", "formula")], ids=str
+)
+def norm(request, device, monkeypatch):
+    kind, mode, path = request.param
+    if path == "formula":
+        monkeypatch.setattr(torch.compiler, "is_compiling", lambda: True)
+    return LAYERS[kind](mode).to(device)
+
+
+def both_passes(layer, x):
+    x = x.to(layer.weight.device).requires_grad_()
+    y = layer(x)
+    y.backward(torch.randn_like(y))
+    for tensor in (y, x.grad, *(p.grad for p in layer.parameters()), *layer.buffers()):
+        assert tensor.isfinite().all()
+    return y.detach()
+
+
+def error_against_float64(layer, x):
+    exact = both_passes(copy.deepcopy(layer).double(), x.double())
+    return ((both_passes(layer, x) - exact).norm() / exact.norm()).item()
+
+
+@pytest.mark.parametrize("phase", [math.pi / 4, 0.3, 2.0, 0.0])
+@pytest.mark.parametrize("std", [30, 100, 1000])
+def test_a_real_signal_with_one_phase(norm, std, phase):
+    x = std * torch.randn(*SHAPE[:-1], 1) * torch.tensor([math.cos(phase), math.sin(phase)])
+    assert error_against_float64(norm, x) < (0.02 if std <= 100 else math.inf)
+
+
+def test_a_huge_signal_with_one_phase_stays_moderate(norm):
+    x = 1e12 * torch.randn(*SHAPE[:-1], 1) * torch.tensor([0.6, 0.8])
+    assert both_passes(norm, x).abs().max() < 100
+
+
+def test_an_optical_field_comes_out_white(norm):
+    x = 1e12 * torch.randn(SHAPE)
+    assert_close(
+        both_passes(norm, x).reshape(-1, 2).T.cov().cpu(), torch.eye(2) / 2, atol=0.02, rtol=0
+    )
+
+
+def test_gradients_of_an_optical_field_scale_with_it(norm, device):
+    x, direction = torch.randn(2, *SHAPE, device=device).unbind()
+    small, large = (1e3 * x).requires_grad_(), (1e12 * x).requires_grad_()
+    for field in (small, large):
+        norm(field).backward(direction)
+    assert_close(1e12 * large.grad, 1e3 * small.grad, atol=1e-4, rtol=1e-4)
+
+
+def test_a_large_mean(norm):
+    assert error_against_float64(norm, 1e3 + torch.randn(SHAPE)) < 0.01
+
+
+@pytest.mark.parametrize("value", [0.0, 0.1, 1234.567])
+def test_a_constant_gives_zero(norm, value):
+    assert both_passes(norm, torch.full(SHAPE, value)).abs().max() < 1e-6
+
+
+def test_float16_takes_statistics_in_float32(norm):
+    y = both_passes(norm.half(), (300 * torch.randn(SHAPE)).half())
+    assert y.dtype == torch.float16
+    assert y.float().square().sum(-1).mean().item() == pytest.approx(1, abs=0.01)
+
+
+def moments(x, mode):
+    """The mean and the unbiased variance of each channel, by torch's own estimators."""
+    channels = x.movedim(1, 0).flatten(1, -2)
+    variance = {
+        "whiten": torch.stack([c.T.cov() for c in channels]),
+        "split": channels.var(1),
+        "circular": torch.view_as_complex(channels.contiguous()).var(1),
+    }
+    return channels.mean(1), variance[mode]
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("momentum", [0.3, None])
+def test_running_statistics(mode, momentum, device):
+    layer = pnn.BatchNorm1d(3, momentum=momentum, mode=mode).to(device)
+    mean, variance = layer.running_mean.clone(), layer.running_var.clone()
+    for step in (1, 2, 3):
+        x = step + torch.randn(4, 3, 5, 2, device=device) @ torch.randn(2, 2, device=device)
+        layer(x)
+        batch_mean, batch_variance = moments(x, mode)
+        mean = mean.lerp(batch_mean, momentum or 1 / step)
+        variance = variance.lerp(batch_variance, momentum or 1 / step)
+    assert_close((layer.running_mean, layer.running_var), (mean, variance))
+    assert layer.num_batches_tracked == 3
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_instance_norm_tracks_the_average_sample(mode):
+    layer = pnn.InstanceNorm1d(3, momentum=1.0, track_running_stats=True, mode=mode)
+    x = torch.randn(2, 3, 9, 2)
+    layer(x)
+    (m0, v0), (m1, v1) = moments(x[:1], mode), moments(x[1:], mode)
+    assert_close((layer.running_mean, layer.running_var), ((m0 + m1) / 2, (v0 + v1) / 2))
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_fresh_layer_in_eval_mode_is_the_identity(mode):
+    x = torch.randn(2, 3, 2)
+    assert_close(pnn.BatchNorm1d(3, mode=mode).eval()(x), x, atol=1e-4, rtol=1e-4)
+
+
+def test_one_value_per_channel_is_refused_and_changes_nothing():
+    layer = pnn.BatchNorm2d(3)
+    before = copy.deepcopy(layer.state_dict())
+    with pytest.raises(ValueError, match="Expected more than 1 value per channel"):
+        layer(torch.randn(1, 3, 1, 1, 2))
+    assert_close(layer.state_dict(), before)
+    assert layer.eval()(torch.randn(1, 3, 1, 1, 2)).isfinite().all()
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("bad", [math.nan, math.inf])
+def test_a_batch_that_is_not_finite_does_not_poison_the_statistics(mode, bad):
+    layer, x = pnn.BatchNorm1d(3, mode=mode), torch.randn(8, 3, 2)
+    before = copy.deepcopy(layer)
+    x[2, 1, 0] = bad
+    layer(x)
+    assert_close(layer.running_mean[1], before.running_mean[1])
+    assert_close(layer.running_var[1], before.running_var[1])
+    assert all(buffer.isfinite().all() for buffer in layer.buffers())
+
+
+def test_float16_running_statistics_saturate():
+    layer = pnn.BatchNorm1d(2, momentum=1.0).half()
+    x = (1000 * torch.randn(64, 2, 2)).half()
+    layer(x)
+    assert layer.eval()(x).isfinite().all()
+
+
+def test_state_has_torchs_keys_and_the_documented_shapes():
+    for mode, tail in (("whiten", (2, 2)), ("split", (2,)), ("circular", ())):
+        state = pnn.BatchNorm2d(5, mode=mode).state_dict()
+        assert list(state) == list(torch.nn.BatchNorm2d(5).state_dict())
+        assert [tuple(t.shape) for t in state.values()] == [
+            (5, *tail),
+            (5, 2),
+            (5, 2),
+            (5, *tail),
+            (),
+        ]
+
+
+def test_the_output_can_be_changed_in_place():
+    layer, x = pnn.BatchNorm2d(3), torch.randn(4, 3, 5, 5, 2, requires_grad=True)
+    grads = [torch.autograd.grad(pnn.CReLU(i)(layer(x)).square().sum(), x) for i in (False, True)]
+    assert_close(*grads)
+
+
+def test_circular_norms_are_phase_equivariant():
+    x, layer = torch.randn(4, 6, 5, 2), pnn.GroupNorm(2, 6)
+    assert_close(layer(pairnn.mul(x, 0.6 + 0.8j)), pairnn.mul(layer(x), 0.6 + 0.8j))
