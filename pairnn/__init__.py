@@ -4,7 +4,7 @@ A pair tensor is a floating-point tensor whose last axis has size 2: real, imagi
 function here does to it what the torch function of the same name does to a complex tensor.
 """
 
-from . import data, fft, linalg, models, nn
+from . import convert, data, fft, linalg, models, nn, plot
 from ._core.paths import real_only
 from ._tensor.arithmetic import (
     abs_square,
@@ -81,6 +81,7 @@ __all__ = [
     "chunk",
     "complex",
     "conj",
+    "convert",
     "cos",
     "cosh",
     "cumsum",
@@ -116,6 +117,7 @@ __all__ = [
     "ones_like",
     "outer",
     "permute",
+    "plot",
     "polar",
     "pow",
     "prod",

@@ -41,6 +41,11 @@ def is_real_only() -> bool:
     return len(_real_only_blocks) > 0
 
 
+def is_onnx_export() -> bool:
+    """Whether the graph being traced is for ONNX, which lacks some of torch's operators."""
+    return torch.compiler.is_compiling() and torch.onnx.is_in_onnx_export()
+
+
 def is_eager(*tensors: Tensor | None) -> bool:
     """Whether a fast path is legal: plain tensors, and nothing tracing or transforming the call."""
     if torch.compiler.is_compiling() or torch.jit.is_tracing():

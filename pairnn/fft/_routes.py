@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .._core.layout import as_complex, as_pair, join
-from .._core.paths import is_eager, is_real_only
+from .._core.paths import is_eager, is_onnx_export, is_real_only
 from .._core.types import Pair, RealTensor
 from ._axes import along, one_sided, resize, with_real_ends
 from ._matrix import matrix_dft
@@ -26,7 +26,7 @@ def gain(sizes: Sequence[int], norm: str | None, inverse: bool) -> float:
 def _use_matrices(sizes: Sequence[int]) -> bool:
     if is_real_only():
         return True
-    if not (torch.compiler.is_compiling() and torch.onnx.is_in_onnx_export()):
+    if not is_onnx_export():
         return False
     # ONNX Runtime's DFT is accurate only at powers of two, but it alone serves a dynamic length.
     return all(isinstance(n, int) for n in sizes) and any(n & (n - 1) for n in sizes)

@@ -18,8 +18,8 @@ from ._common import check_widths, layer_for
 class UNet(nn.Module):
     """A U-Net: `(N, in_channels, *S, 2)` to `(N, out_channels, *S, 2)`.
 
-    S has `spatial_dims` axes, of any size. There is one level for each of `widths`, each at half the
-    resolution of the one before, with two convolutions on the way down and two on the way up.
+    S has `spatial_dims` axes, of any size. There is one level for each of `widths`, each at half
+    the resolution of the one before, with two convolutions on the way down and two on the way up.
     Its norms belong to one sample, so it trains at batch size 1.
 
     Example:

@@ -15,7 +15,7 @@ from ._activation import (
     Tanh,
     ZReLU,
 )
-from ._attention import *
+from ._attention import MultiheadAttention, RotaryEmbedding
 from ._batch_norm import (
     BatchNorm1d,
     BatchNorm2d,
@@ -27,9 +27,9 @@ from ._batch_norm import (
 from ._boundary import Abs, Angle, Flatten, FromReal, Real, Unflatten
 from ._conv import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from ._dropout import Dropout, Dropout1d, Dropout2d, Dropout3d
-from ._fft import *
+from ._fft import FFT, IFFT, IRFFT, ISTFT, RFFT, STFT
 from ._linear import Bilinear, Embedding, Linear, PhaseShift, Scale
-from ._loss import *
+from ._loss import CompressedSpectralLoss, L1Loss, MSELoss, NMSELoss, PhaseLoss, SmoothL1Loss
 from ._norm import GroupNorm, LayerNorm, RMSNorm
 from ._pooling import (
     AdaptiveAvgPool1d,
@@ -48,8 +48,117 @@ from ._pooling import (
     MaxUnpool2d,
     MaxUnpool3d,
 )
-from ._recurrent import *
+from ._product_rule import ProductRule
+from ._recurrent import GRU, LSTM, GRUCell, LSTMCell
 from ._resampling import PixelShuffle, PixelUnshuffle, Upsample, ZeroPad1d, ZeroPad2d, ZeroPad3d
-from ._spectral import *
+from ._spectral import (
+    SpectralConv1d,
+    SpectralConv2d,
+    SpectralConv3d,
+    SpectralPool1d,
+    SpectralPool2d,
+    SpectralPool3d,
+)
 from ._sync_batch_norm import SyncBatchNorm
-from ._transformer import *
+from ._transformer import Transformer, TransformerDecoder, TransformerEncoder
+from ._transformer_layers import TransformerDecoderLayer, TransformerEncoderLayer
+
+__all__ = [
+    "FFT",
+    "GRU",
+    "IFFT",
+    "IRFFT",
+    "ISTFT",
+    "LSTM",
+    "RFFT",
+    "STFT",
+    "Abs",
+    "AdaptiveAvgPool1d",
+    "AdaptiveAvgPool2d",
+    "AdaptiveAvgPool3d",
+    "AdaptiveMaxPool1d",
+    "AdaptiveMaxPool2d",
+    "AdaptiveMaxPool3d",
+    "Angle",
+    "AvgPool1d",
+    "AvgPool2d",
+    "AvgPool3d",
+    "BatchNorm1d",
+    "BatchNorm2d",
+    "BatchNorm3d",
+    "Bilinear",
+    "CPReLU",
+    "CReLU",
+    "Cardioid",
+    "CompressedSpectralLoss",
+    "Conv1d",
+    "Conv2d",
+    "Conv3d",
+    "ConvTranspose1d",
+    "ConvTranspose2d",
+    "ConvTranspose3d",
+    "Dropout",
+    "Dropout1d",
+    "Dropout2d",
+    "Dropout3d",
+    "Embedding",
+    "Flatten",
+    "FromReal",
+    "GRUCell",
+    "GroupNorm",
+    "InstanceNorm1d",
+    "InstanceNorm2d",
+    "InstanceNorm3d",
+    "L1Loss",
+    "LSTMCell",
+    "LayerNorm",
+    "Linear",
+    "MSELoss",
+    "MagnitudeSoftmax",
+    "MaxPool1d",
+    "MaxPool2d",
+    "MaxPool3d",
+    "MaxUnpool1d",
+    "MaxUnpool2d",
+    "MaxUnpool3d",
+    "ModReLU",
+    "MultiheadAttention",
+    "NMSELoss",
+    "PhaseLoss",
+    "PhaseShift",
+    "PixelShuffle",
+    "PixelUnshuffle",
+    "Polar",
+    "ProductRule",
+    "RMSNorm",
+    "RatioMask",
+    "Real",
+    "RotaryEmbedding",
+    "Scale",
+    "SigLog",
+    "Sigmoid",
+    "SmoothL1Loss",
+    "SpectralConv1d",
+    "SpectralConv2d",
+    "SpectralConv3d",
+    "SpectralPool1d",
+    "SpectralPool2d",
+    "SpectralPool3d",
+    "Split",
+    "SyncBatchNorm",
+    "Tanh",
+    "Transformer",
+    "TransformerDecoder",
+    "TransformerDecoderLayer",
+    "TransformerEncoder",
+    "TransformerEncoderLayer",
+    "Unflatten",
+    "Upsample",
+    "ZReLU",
+    "ZeroPad1d",
+    "ZeroPad2d",
+    "ZeroPad3d",
+    "functional",
+    "init",
+    "utils",
+]

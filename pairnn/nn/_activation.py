@@ -15,7 +15,8 @@ from .functional import _activation as F
 class Split(Layer):
     """f(Re z) + i f(Im z): a real module applied to each part.
 
-    The module is called twice, so a random one draws twice: use `Dropout`, not `Split(nn.Dropout())`.
+    The module is called once for each part. So use `Dropout`, not `Split(nn.Dropout())`, whose two
+    masks would differ.
 
     Example:
         >>> pnn.Split(torch.nn.Hardtanh())(torch.tensor([3.0, -0.5]))

@@ -13,8 +13,6 @@ from ._base import Layer
 from ._linear import Linear
 from .functional._attention import multi_head_attention, rotary_embedding
 
-__all__ = ["MultiheadAttention", "RotaryEmbedding"]
-
 
 class MultiheadAttention(Layer):
     """Complex projections around softmax(Re(Q K^H) / sqrt d) V for each head of d features.

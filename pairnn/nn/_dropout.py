@@ -19,7 +19,7 @@ class _Dropout(Layer):
 
 
 class Dropout(_Dropout):
-    """In training, zero each complex value with probability `p` and scale the rest by 1 / (1 - p)."""
+    """In training, zero each value with probability `p`, and scale the rest by 1 / (1 - p)."""
 
     @leaf
     def forward(self, input: Pair) -> Pair:

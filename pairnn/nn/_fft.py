@@ -13,8 +13,6 @@ from ..fft._short_time import check_framing, check_padding, istft, stft
 from ..fft._transform import NORMS, as_tuple, check_sizes
 from ._base import Layer
 
-__all__ = ["FFT", "IFFT", "IRFFT", "ISTFT", "RFFT", "STFT"]
-
 
 class _Transform(Layer):
     _options = ("dim", "norm", "centered", "s", "verify")

@@ -7,8 +7,6 @@ from .._core.types import Ints, Pair, RealTensor
 from ._base import Layer
 from .functional import _loss as F
 
-__all__ = ["CompressedSpectralLoss", "L1Loss", "MSELoss", "NMSELoss", "PhaseLoss", "SmoothL1Loss"]
-
 
 class _Loss(Layer):
     _options: tuple[str, ...] = ("reduction",)

@@ -8,8 +8,10 @@ from torch import Tensor
 
 from .._core.checks import per_axis
 from .._core.types import Ints, Pair
+from . import functional as F
 from ._base import Layer
-from .functional import _pooling as F
+from .functional._adaptive_windows import OutputSize
+from .functional._pool_windows import check_output_size, window
 
 
 class _Window(Layer):
@@ -18,7 +20,7 @@ class _Window(Layer):
 
     def __init__(self, kernel_size: Ints, stride: Ints | None = None, padding: Ints = 0) -> None:
         super().__init__()
-        F.window(type(self).__name__, self._rank, kernel_size, stride, padding)
+        window(type(self).__name__, self._rank, kernel_size, stride, padding)
         self.kernel_size, self.padding = kernel_size, padding
         self.stride = kernel_size if stride is None else stride
 
@@ -40,8 +42,8 @@ class AvgPool1d(_Window):
         self.ceil_mode, self.count_include_pad = ceil_mode, count_include_pad
 
     def forward(self, input: Pair) -> Pair:
-        window = self.kernel_size, self.stride, self.padding
-        return F.avg_pool1d(input, *window, self.ceil_mode, self.count_include_pad)
+        sizes = self.kernel_size, self.stride, self.padding
+        return F.avg_pool1d(input, *sizes, self.ceil_mode, self.count_include_pad)
 
 
 class _AvgPool(_Window):
@@ -64,8 +66,8 @@ class _AvgPool(_Window):
 
     def forward(self, input: Pair) -> Pair:
         pool = F.avg_pool2d if self._rank == 2 else F.avg_pool3d
-        window = self.kernel_size, self.stride, self.padding
-        return pool(input, *window, self.ceil_mode, self.count_include_pad, self.divisor_override)
+        sizes = self.kernel_size, self.stride, self.padding
+        return pool(input, *sizes, self.ceil_mode, self.count_include_pad, self.divisor_override)
 
 
 class AvgPool2d(_AvgPool):
@@ -98,24 +100,24 @@ class _MaxPool(_Window):
 
     def forward(self, input: Pair) -> Pair | tuple[Pair, Tensor]:
         pool = (F.max_pool1d, F.max_pool2d, F.max_pool3d)[self._rank - 1]
-        window = self.kernel_size, self.stride, self.padding, self.dilation
-        return pool(input, *window, self.ceil_mode, self.return_indices)
+        sizes = self.kernel_size, self.stride, self.padding, self.dilation
+        return pool(input, *sizes, self.ceil_mode, self.return_indices)
 
 
 class MaxPool1d(_MaxPool):
-    """The value of largest magnitude in each window of `([N,] C, L, 2)`; the first, in a tie."""
+    """The value of largest magnitude in each window of `([N,] C, L, 2)`."""
 
     _rank = 1
 
 
 class MaxPool2d(_MaxPool):
-    """The value of largest magnitude in each window of `([N,] C, H, W, 2)`; the first, in a tie."""
+    """The value of largest magnitude in each window of `([N,] C, H, W, 2)`."""
 
     _rank = 2
 
 
 class MaxPool3d(_MaxPool):
-    """The value of largest magnitude in each window of `([N,] C, D, H, W, 2)`; the first, in a tie."""
+    """The value of largest magnitude in each window of `([N,] C, D, H, W, 2)`."""
 
     _rank = 3
 
@@ -150,9 +152,9 @@ class _Adaptive(Layer):
     _options = ("output_size",)
     _rank: int
 
-    def __init__(self, output_size: F.OutputSize) -> None:
+    def __init__(self, output_size: OutputSize) -> None:
         super().__init__()
-        F.check_output_size(type(self).__name__, self._rank, output_size)
+        check_output_size(type(self).__name__, self._rank, output_size)
         self.output_size = output_size
 
 
@@ -181,7 +183,7 @@ class AdaptiveAvgPool3d(_AdaptiveAvgPool):
 
 
 class _AdaptiveMaxPool(_Adaptive):
-    def __init__(self, output_size: F.OutputSize, return_indices: bool = False) -> None:
+    def __init__(self, output_size: OutputSize, return_indices: bool = False) -> None:
         super().__init__(output_size)
         self.return_indices = return_indices
 

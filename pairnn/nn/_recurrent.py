@@ -14,10 +14,8 @@ from .._core.checks import check_counts, check_range, check_size
 from .._core.operation import leaf
 from .._core.types import Device, Pair
 from ._base import Layer
-from ._product_rule import ProductRule
-from .functional._recurrent import gru, gru_cell, lstm, lstm_cell
-
-__all__ = ["GRU", "LSTM", "GRUCell", "LSTMCell", "ProductRule"]
+from .functional._recurrent import gru, lstm
+from .functional._recurrent_cells import gru_cell, lstm_cell
 
 
 class _Recurrent(Layer):

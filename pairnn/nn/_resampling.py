@@ -29,7 +29,7 @@ class Upsample(Layer):
         check_choice("Upsample", "mode", mode, INTERPOLATION_RANKS)
         if (size is None) == (scale_factor is None):
             raise ValueError(
-                f"Upsample: give one of `size` and `scale_factor`, but got {size} and {scale_factor}."
+                f"Upsample: give one of `size` and `scale_factor`, not {size} and {scale_factor}."
             )
         for name, given in (("size", size), ("scale_factor", scale_factor)):
             for value in given if isinstance(given, Sequence) else (given,):
@@ -99,6 +99,6 @@ class ZeroPad2d(_ZeroPad):
 
 
 class ZeroPad3d(_ZeroPad):
-    """Pad `(*, D, H, W, 2)` with zeros, by one width or `(left, right, top, bottom, front, back)`."""
+    """Pad `(*, D, H, W, 2)` with zeros, by one width or by six: W first, then H, then D."""
 
     _rank = 3

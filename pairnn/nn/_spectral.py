@@ -12,15 +12,6 @@ from .._core.types import Device, Ints, Pair, PairOrReal
 from . import functional as F
 from ._base import Layer
 
-__all__ = [
-    "SpectralConv1d",
-    "SpectralConv2d",
-    "SpectralConv3d",
-    "SpectralPool1d",
-    "SpectralPool2d",
-    "SpectralPool3d",
-]
-
 
 class _SpectralConv(Layer):
     _options = ("in_channels", "out_channels", "modes", "pair_input")

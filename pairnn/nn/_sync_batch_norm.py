@@ -17,7 +17,7 @@ class SyncBatchNorm(_BatchNorm):
 
     The batches may differ in size, and some may be empty. It needs only `all_reduce`, so it runs on
     gloo (on the CPU too) as on NCCL. With no process group it is a plain batch norm. If all batches
-    together hold a single value per channel, the output is the bias and the running statistics stay.
+    together hold a single value per channel, the output is the bias and nothing is tracked.
     """
 
     _ranks = (2, 3, 4, 5)

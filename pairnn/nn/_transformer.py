@@ -16,14 +16,6 @@ from ._norm import LayerNorm
 from ._transformer_layers import Activation, TransformerDecoderLayer, TransformerEncoderLayer
 from .functional._activation import crelu
 
-__all__ = [
-    "Transformer",
-    "TransformerDecoder",
-    "TransformerDecoderLayer",
-    "TransformerEncoder",
-    "TransformerEncoderLayer",
-]
-
 
 class _Stack(Layer):
     def __init__(self, layer: nn.Module, num_layers: int, norm: nn.Module | None) -> None:

@@ -12,24 +12,31 @@ from ._activation import (
     split,
     zrelu,
 )
-from ._attention import *
+from ._attention import multi_head_attention, rotary_embedding, scaled_dot_product_attention
+from ._avg_pool import (
+    adaptive_avg_pool1d,
+    adaptive_avg_pool2d,
+    adaptive_avg_pool3d,
+    avg_pool1d,
+    avg_pool2d,
+    avg_pool3d,
+)
 from ._batch_norm import batch_norm, instance_norm
 from ._conv import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
 from ._dropout import dropout, dropout1d, dropout2d, dropout3d
 from ._linear import bilinear, embedding, linear, phase_shift, scale
-from ._loss import *
-from ._norm import group_norm, layer_norm, rms_norm
-from ._padding import pad
-from ._pooling import (
-    adaptive_avg_pool1d,
-    adaptive_avg_pool2d,
-    adaptive_avg_pool3d,
+from ._loss import (
+    compressed_spectral_loss,
+    l1_loss,
+    mse_loss,
+    nmse_loss,
+    phase_loss,
+    smooth_l1_loss,
+)
+from ._max_pool import (
     adaptive_max_pool1d,
     adaptive_max_pool2d,
     adaptive_max_pool3d,
-    avg_pool1d,
-    avg_pool2d,
-    avg_pool3d,
     max_pool1d,
     max_pool2d,
     max_pool3d,
@@ -37,7 +44,89 @@ from ._pooling import (
     max_unpool2d,
     max_unpool3d,
 )
-from ._recurrent import *
+from ._norm import group_norm, layer_norm, rms_norm
+from ._padding import pad
+from ._recurrent import gru, lstm
+from ._recurrent_cells import gru_cell, lstm_cell
 from ._resampling import interpolate, pixel_shuffle, pixel_unshuffle
-from ._spectral import *
+from ._spectral import (
+    spectral_conv1d,
+    spectral_conv2d,
+    spectral_conv3d,
+    spectral_pool1d,
+    spectral_pool2d,
+    spectral_pool3d,
+)
 from ._sync_batch_norm import sync_batch_norm
+
+__all__ = [
+    "adaptive_avg_pool1d",
+    "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d",
+    "adaptive_max_pool1d",
+    "adaptive_max_pool2d",
+    "adaptive_max_pool3d",
+    "avg_pool1d",
+    "avg_pool2d",
+    "avg_pool3d",
+    "batch_norm",
+    "bilinear",
+    "cardioid",
+    "compressed_spectral_loss",
+    "conv1d",
+    "conv2d",
+    "conv3d",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
+    "cprelu",
+    "crelu",
+    "dropout",
+    "dropout1d",
+    "dropout2d",
+    "dropout3d",
+    "embedding",
+    "group_norm",
+    "gru",
+    "gru_cell",
+    "instance_norm",
+    "interpolate",
+    "l1_loss",
+    "layer_norm",
+    "linear",
+    "lstm",
+    "lstm_cell",
+    "magnitude_softmax",
+    "max_pool1d",
+    "max_pool2d",
+    "max_pool3d",
+    "max_unpool1d",
+    "max_unpool2d",
+    "max_unpool3d",
+    "modrelu",
+    "mse_loss",
+    "multi_head_attention",
+    "nmse_loss",
+    "pad",
+    "phase_loss",
+    "phase_shift",
+    "pixel_shuffle",
+    "pixel_unshuffle",
+    "polar",
+    "ratio_mask",
+    "rms_norm",
+    "rotary_embedding",
+    "scale",
+    "scaled_dot_product_attention",
+    "siglog",
+    "smooth_l1_loss",
+    "spectral_conv1d",
+    "spectral_conv2d",
+    "spectral_conv3d",
+    "spectral_pool1d",
+    "spectral_pool2d",
+    "spectral_pool3d",
+    "split",
+    "sync_batch_norm",
+    "zrelu",
+]

@@ -28,8 +28,6 @@ from ..._core.types import Pair, RealTensor
 from ..._tensor.arithmetic import mul
 from ._linear import linear
 
-__all__ = ["multi_head_attention", "rotary_embedding", "scaled_dot_product_attention"]
-
 
 def _check_mask(op: str, name: str, mask: object) -> None:
     if not isinstance(mask, Tensor) or not (mask.dtype == torch.bool or mask.is_floating_point()):

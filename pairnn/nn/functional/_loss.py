@@ -20,15 +20,6 @@ from ..._core.types import Ints, Pair, RealTensor
 from ..._tensor.arithmetic import conj, mul, scale
 from ..._tensor.modulus import angle, magnitude, sgn
 
-__all__ = [
-    "compressed_spectral_loss",
-    "l1_loss",
-    "mse_loss",
-    "nmse_loss",
-    "phase_loss",
-    "smooth_l1_loss",
-]
-
 
 def check_reduction(op: str, reduction: str) -> None:
     check_choice(op, "reduction", reduction, ("none", "mean", "sum"))

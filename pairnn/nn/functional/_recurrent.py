@@ -24,9 +24,7 @@ from ..._core.precision import widen
 from ..._core.types import Pair, RealTensor
 from ._dropout import dropout as drop
 from ._linear import linear
-from ._recurrent_cells import GRU, LSTM, Kind, State, Weights, gru_cell, lstm_cell
-
-__all__ = ["gru", "gru_cell", "lstm", "lstm_cell"]
+from ._recurrent_cells import GRU, LSTM, Kind, State, Weights
 
 
 def _linear_map(weight: Pair, bias: Pair | None = None) -> Callable[[Pair], Pair]:

@@ -25,15 +25,6 @@ from ..._tensor.products import einsum
 from ...fft._axes import resize
 from ...fft._transform import transform
 
-__all__ = [
-    "spectral_conv1d",
-    "spectral_conv2d",
-    "spectral_conv3d",
-    "spectral_pool1d",
-    "spectral_pool2d",
-    "spectral_pool3d",
-]
-
 
 def _band(spectrum: Pair, dim: int, size: int) -> Pair:
     """Frequencies -(size // 2) to (size - 1) // 2, in FFT order: cropped, or padded with zeros."""

@@ -80,6 +80,6 @@ class Probe:
         )
 
     def selects_one_part(self) -> bool:
-        """Whether each result holds only real parts, or only imaginary ones, as `x[..., 0]` does."""
+        """Whether each result holds only real parts or only imaginary ones, as `x[..., 0]` does."""
         results = self._run(lambda x: x.new_tensor([3, 5]).expand(x.shape).clone())
         return all((y == 3).all() or (y == 5).all() for y in results)

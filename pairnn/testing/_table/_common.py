@@ -28,3 +28,10 @@ def along(values: Tensor, z: Tensor, dim: int = 1) -> Tensor:
 
 SIZES = {1: (7,), 2: (5, 4), 3: (4, 3, 5)}
 """A small spatial size for each rank."""
+
+
+def seeded(module: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """A module to pass to another: the same each time, and leaving the random state alone."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        return module(*args, **kwargs)

@@ -13,7 +13,7 @@ from pairnn import nn as pnn
 
 from .._record import Record
 from .._samples import BATCH, Input, built, pair, real, sample
-from ._common import native, on_parts
+from ._common import native, on_parts, seeded
 
 
 def _mask(*shape: Any, allowed: bool = False) -> Input:
@@ -164,13 +164,6 @@ def _transformer(m: Any, src: Tensor, tgt: Tensor, **given: Any) -> Tensor:
     masks = [given.get(f"src_{name}") for name in ("mask", "key_padding_mask", "is_causal")]
     memory = _stack(_encoder_layer)(m.encoder, src, *masks)
     return _stack(_decoder_layer)(m.decoder, tgt, memory, **given)
-
-
-def seeded(module: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """A module to pass to another: the same each time, and leaving the random state alone."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
-        return module(*args, **kwargs)
 
 
 def _transformer_record(module: type, reference: Callable[..., Tensor], *samples: Any) -> Record:

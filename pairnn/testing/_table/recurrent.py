@@ -12,8 +12,7 @@ from pairnn import nn as pnn
 
 from .._record import Record
 from .._samples import BATCH, built, pair
-from ._common import native, on_parts
-from .attention import seeded
+from ._common import native, on_parts, seeded
 
 
 def _gate(z: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Pooling. Averages are torch's own, on real channels; maxima are chosen by magnitude."""
+"""Pooling by magnitude, and its inverse."""
 
 from __future__ import annotations
 
@@ -8,64 +8,13 @@ from typing import Any
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..._core.checks import check_kernel_fits, check_rank, check_shape, per_axis
-from ..._core.layout import on_channels
+from ..._core.checks import check_rank, check_shape
 from ..._core.operation import operation
-from ..._core.precision import widen
+from ..._core.paths import is_onnx_export
 from ..._core.types import Ints, Pair, RealTensor
 from ..._tensor.modulus import magnitude
-
-OutputSize = int | Sequence[int | None]
-
-
-def window(
-    op: str, rank: int, kernel_size: Ints, stride: Ints | None, padding: Ints
-) -> list[tuple[int, ...]]:
-    """The checked kernel size, stride and padding, for each axis."""
-    kernel = per_axis(op, "kernel_size", kernel_size, rank)
-    steps = kernel if stride is None else per_axis(op, "stride", stride, rank)
-    widths = per_axis(op, "padding", padding, rank, minimum=0)
-    if any(2 * width > size for width, size in zip(widths, kernel, strict=True)):
-        raise ValueError(f"{op}: `padding` {widths} must be at most half the kernel {kernel}.")
-    return [kernel, steps, widths]
-
-
-def _fitting_window(
-    op: str,
-    rank: int,
-    input: Pair,
-    kernel_size: Ints,
-    stride: Ints | None,
-    padding: Ints,
-    ceil_mode: bool,
-    dilation: Ints = 1,
-) -> list[tuple[int, ...]]:
-    check_rank(op, input, (rank + 1, rank + 2))
-    kernel, steps, widths = window(op, rank, kernel_size, stride, padding)
-    # In ceil mode the last window may hang over the edge by less than a stride.
-    room = [2 * w + (s - 1) * ceil_mode for w, s in zip(widths, steps, strict=True)]
-    check_kernel_fits(op, input, room, kernel, per_axis(op, "dilation", dilation, rank))
-    return [kernel, steps, widths]
-
-
-def check_output_size(op: str, rank: int, output_size: OutputSize) -> None:
-    sizes = output_size if isinstance(output_size, Sequence) else (output_size,) * rank
-    per_axis(op, "output_size", [1 if size is None else size for size in sizes], rank)
-
-
-def _average(rank: int, pool: Callable[..., Tensor], input: Pair, *options: Any) -> Pair:
-    x = widen(input) if rank == 3 else input  # torch's CPU kernels lack 3-D half precision
-    return on_channels(lambda channels: pool(channels, *options), x, rank).to(input.dtype)
-
-
-def _adaptive_average(
-    rank: int, pool: Callable[..., Tensor], input: Pair, size: OutputSize
-) -> Pair:
-    op = f"adaptive_avg_pool{rank}d"
-    check_rank(op, input, (rank + 1, rank + 2))
-    if size in (1, (1,) * rank):  # torch would restride this mean in place, which vmap cannot
-        return input.mean(list(range(-rank - 1, -1)), keepdim=True)
-    return _average(rank, pool, input, size)
+from ._adaptive_windows import OutputSize, adaptive_maximum
+from ._pool_windows import fitting_window, window
 
 
 def _flat(x: Pair) -> Pair:
@@ -126,71 +75,6 @@ def _unpool(
 
 
 @operation
-def avg_pool1d(
-    input: Pair,
-    kernel_size: Ints,
-    stride: Ints | None = None,
-    padding: Ints = 0,
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-) -> Pair:
-    """The complex mean of each window of `([N,] C, L, 2)`."""
-    sizes = _fitting_window("avg_pool1d", 1, input, kernel_size, stride, padding, ceil_mode)
-    options = *sizes, ceil_mode, count_include_pad
-    return _average(1, F.avg_pool1d, input, *options)
-
-
-@operation
-def avg_pool2d(
-    input: Pair,
-    kernel_size: Ints,
-    stride: Ints | None = None,
-    padding: Ints = 0,
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-    divisor_override: int | None = None,
-) -> Pair:
-    """The complex mean of each window of `([N,] C, H, W, 2)`."""
-    sizes = _fitting_window("avg_pool2d", 2, input, kernel_size, stride, padding, ceil_mode)
-    options = *sizes, ceil_mode, count_include_pad
-    return _average(2, F.avg_pool2d, input, *options, divisor_override)
-
-
-@operation
-def avg_pool3d(
-    input: Pair,
-    kernel_size: Ints,
-    stride: Ints | None = None,
-    padding: Ints = 0,
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-    divisor_override: int | None = None,
-) -> Pair:
-    """The complex mean of each window of `([N,] C, D, H, W, 2)`."""
-    sizes = _fitting_window("avg_pool3d", 3, input, kernel_size, stride, padding, ceil_mode)
-    options = *sizes, ceil_mode, count_include_pad
-    return _average(3, F.avg_pool3d, input, *options, divisor_override)
-
-
-@operation
-def adaptive_avg_pool1d(input: Pair, output_size: OutputSize) -> Pair:
-    """Complex means that bring `([N,] C, L, 2)` to `output_size`."""
-    return _adaptive_average(1, F.adaptive_avg_pool1d, input, output_size)
-
-
-@operation
-def adaptive_avg_pool2d(input: Pair, output_size: OutputSize) -> Pair:
-    """Complex means that bring `([N,] C, H, W, 2)` to `output_size`."""
-    return _adaptive_average(2, F.adaptive_avg_pool2d, input, output_size)
-
-
-@operation
-def adaptive_avg_pool3d(input: Pair, output_size: OutputSize) -> Pair:
-    """Complex means that bring `([N,] C, D, H, W, 2)` to `output_size`."""
-    return _adaptive_average(3, F.adaptive_avg_pool3d, input, output_size)
-
-
-@operation
 def max_pool1d(
     input: Pair,
     kernel_size: Ints,
@@ -202,7 +86,7 @@ def max_pool1d(
 ) -> Pair | tuple[Pair, Tensor]:
     """The value of largest magnitude in each window of `([N,] C, L, 2)`."""
     given = kernel_size, stride, padding, ceil_mode, dilation
-    options = *_fitting_window("max_pool1d", 1, input, *given), dilation, ceil_mode
+    options = *fitting_window("max_pool1d", 1, input, *given), dilation, ceil_mode
     return _maximum("max_pool1d", 1, F.max_pool1d, input, return_indices, *options)
 
 
@@ -218,7 +102,7 @@ def max_pool2d(
 ) -> Pair | tuple[Pair, Tensor]:
     """The value of largest magnitude in each window of `([N,] C, H, W, 2)`."""
     given = kernel_size, stride, padding, ceil_mode, dilation
-    options = *_fitting_window("max_pool2d", 2, input, *given), dilation, ceil_mode
+    options = *fitting_window("max_pool2d", 2, input, *given), dilation, ceil_mode
     return _maximum("max_pool2d", 2, F.max_pool2d, input, return_indices, *options)
 
 
@@ -234,7 +118,7 @@ def max_pool3d(
 ) -> Pair | tuple[Pair, Tensor]:
     """The value of largest magnitude in each window of `([N,] C, D, H, W, 2)`."""
     given = kernel_size, stride, padding, ceil_mode, dilation
-    options = *_fitting_window("max_pool3d", 3, input, *given), dilation, ceil_mode
+    options = *fitting_window("max_pool3d", 3, input, *given), dilation, ceil_mode
     return _maximum("max_pool3d", 3, F.max_pool3d, input, return_indices, *options)
 
 
@@ -243,7 +127,7 @@ def adaptive_max_pool1d(
     input: Pair, output_size: OutputSize, return_indices: bool = False
 ) -> Pair | tuple[Pair, Tensor]:
     """The values of largest magnitude that bring `([N,] C, L, 2)` to `output_size`."""
-    pool = F.adaptive_max_pool1d
+    pool = adaptive_maximum if is_onnx_export() else F.adaptive_max_pool1d
     return _maximum("adaptive_max_pool1d", 1, pool, input, return_indices, output_size)
 
 
@@ -252,7 +136,7 @@ def adaptive_max_pool2d(
     input: Pair, output_size: OutputSize, return_indices: bool = False
 ) -> Pair | tuple[Pair, Tensor]:
     """The values of largest magnitude that bring `([N,] C, H, W, 2)` to `output_size`."""
-    pool = F.adaptive_max_pool2d
+    pool = adaptive_maximum if is_onnx_export() else F.adaptive_max_pool2d
     return _maximum("adaptive_max_pool2d", 2, pool, input, return_indices, output_size)
 
 
@@ -261,7 +145,7 @@ def adaptive_max_pool3d(
     input: Pair, output_size: OutputSize, return_indices: bool = False
 ) -> Pair | tuple[Pair, Tensor]:
     """The values of largest magnitude that bring `([N,] C, D, H, W, 2)` to `output_size`."""
-    pool = F.adaptive_max_pool3d
+    pool = adaptive_maximum if is_onnx_export() else F.adaptive_max_pool3d
     return _maximum("adaptive_max_pool3d", 3, pool, input, return_indices, output_size)
 
 

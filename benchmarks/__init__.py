@@ -1,0 +1,1 @@
+"""pairnn timed beside native complex tensors and the other complex libraries."""

@@ -1,0 +1,134 @@
+"""The contestants: how each holds a complex value, and how it spells each layer."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import complexPyTorch.complexLayers as cpt
+import complextorch.nn as ct
+import cplxmodule
+import cplxmodule.nn as cm
+import torch
+import torchcomplex.nn as tc
+import torchcvnn.nn as cv
+from torch import Tensor, nn
+
+import pairnn.nn as pnn
+
+CONVS = [f"Conv{kind}{rank}d" for kind in ("", "Transpose") for rank in (1, 2, 3)]
+LINEAR = ["Linear", *CONVS]
+THRESHOLD = 0.5  # of every ModReLU
+
+
+class Function(nn.Module):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self.forward = function
+
+
+@dataclass(frozen=True)
+class Library:
+    name: str
+    layers: dict[str, Callable[..., nn.Module]]
+    from_native: Callable[[Tensor], Any] = lambda z: z
+    to_native: Callable[[Any], Tensor] = lambda z: z
+
+
+def tensors_of(value: Any) -> list[Tensor]:
+    """The tensors in which a library holds one value."""
+    return [value] if isinstance(value, Tensor) else [value.real, value.imag]
+
+
+def _each_part(layer: type[nn.Module]) -> Callable[..., nn.Module]:
+    """A stock layer on each part, for a library that lacks it or whose own does not run."""
+
+    def build(*args: Any) -> nn.Module:
+        real = layer(*args)
+        return Function(lambda z: torch.complex(real(z.real), real(z.imag)))
+
+    return build
+
+
+def _torchcvnn_modrelu(channels: int) -> nn.Module:
+    layer = cv.modReLU()
+    nn.init.constant_(layer.b, -THRESHOLD)
+    return layer
+
+
+def _named(module: Any, names: list[str], prefix: str = "") -> dict[str, Any]:
+    return {name: getattr(module, prefix + name) for name in names}
+
+
+_NATIVE = {name: partial(getattr(nn, name), dtype=torch.complex64) for name in LINEAR}
+_COMMON = ["BatchNorm2d", "CReLU", "AvgPool2d", "MaxPool2d", "LayerNorm"]
+
+PAIRNN = Library(
+    "pairnn",
+    _named(pnn, LINEAR + _COMMON) | {"ModReLU": lambda c: pnn.ModReLU(c, -THRESHOLD)},
+    lambda z: torch.view_as_real(z).clone(),
+    lambda x: torch.view_as_complex(x.float()),
+)
+NATIVE = Library("native", _NATIVE)
+PEERS = [
+    Library(
+        "complextorch",
+        _named(ct, [*LINEAR, "BatchNorm2d", "AvgPool2d", "LayerNorm"])
+        | {
+            "CReLU": partial(ct.CReLU, inplace=False),
+            "MaxPool2d": ct.MagMaxPool2d,
+            "ModReLU": lambda c: ct.AdaptiveModReLU(c, -THRESHOLD),
+        },
+    ),
+    Library(
+        "torchcvnn",
+        _named(cv, _COMMON) | {"Conv2d": _NATIVE["Conv2d"], "ModReLU": _torchcvnn_modrelu},
+    ),
+    Library(
+        "cplxmodule",
+        _named(cm, [*LINEAR, "BatchNorm2d", "MaxPool2d"], "Cplx")
+        | {
+            "CReLU": cm.CplxToCplx[nn.ReLU],
+            "AvgPool2d": cm.CplxToCplx[nn.AvgPool2d],
+            "ModReLU": lambda c: cm.CplxAdaptiveModReLU(c, 1, 1),
+        },
+        lambda z: cplxmodule.Cplx(z.real.clone(), z.imag.clone()),
+        lambda z: torch.complex(z.real.float(), z.imag.float()),
+    ),
+    Library(
+        "complexPyTorch",
+        _named(cpt, ["Linear", "Conv2d", "ConvTranspose2d", "BatchNorm2d", "MaxPool2d"], "Complex")
+        | {"CReLU": cpt.ComplexReLU, "AvgPool2d": _each_part(nn.AvgPool2d)},
+    ),
+    Library(
+        "torchcomplex",
+        _named(tc, LINEAR + _COMMON) | {"ModReLU": lambda c: tc.AdaptiveCmodReLU(c, 1, 1)},
+    ),
+]
+ALL = [PAIRNN, NATIVE, *PEERS]
+
+
+@torch.no_grad()
+def equalise(model: nn.Module) -> nn.Module:
+    """Give any library's layers the same weights, zero biases and the same thresholds."""
+    generator = torch.Generator().manual_seed(0)
+    for layer in model if isinstance(model, nn.Sequential) else [model]:
+        kind, drawn = type(layer).__name__, None
+        for key, p in layer.named_parameters():
+            if key == "threshold":
+                p.fill_(THRESHOLD)
+            elif "bias" in key and "ReLU" not in kind:
+                p.zero_()
+            elif "Conv" in kind or "Linear" in kind:
+                is_pair = type(layer).__module__.startswith("pairnn")
+                if drawn is None:
+                    shape = p.shape[:-1] if is_pair else p.shape
+                    drawn = torch.randn(*shape, 2, generator=generator) / shape[1:].numel() ** 0.5
+                if is_pair or p.is_complex():
+                    p.copy_(drawn if is_pair else torch.view_as_complex(drawn))
+                else:
+                    p.copy_(drawn[..., int(bool(re.search(r"imag|_i\.", key)))])
+    return model

@@ -1,0 +1,115 @@
+"""The results as Markdown tables and as a chart."""
+
+from __future__ import annotations
+
+import re
+import statistics
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from .timing import FLOOR, OURS, Result
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+
+
+def replace_block(page: Path, text: str) -> None:
+    """Put `text` between the page's `<!-- measured -->` marks."""
+    before, _, after = re.split(r"<!-- /?measured -->", page.read_text())
+    page.write_text(f"{before}<!-- measured -->\n{text}\n<!-- /measured -->{after}")
+
+
+def _number(value: float | None) -> str:
+    return "" if value is None else f"{value:.3g}" if value < 1000 else f"{value:.0f}"
+
+
+def _races(results: list[Result]) -> str:
+    def row(r: Result) -> list[str]:
+        rival = f"{_number(r.ms[r.rival])} ({r.rival})" if r.rival else "none"
+        ratio = f"{r.ratio:.2f}x" if r.ratio else ""
+        missed = r.target and r.ratio and round(r.ratio, 2) < r.target
+        target = f"{r.target:g}x" + ", **missed**" * bool(missed) if r.target else ""
+        return [r.name, _number(r.ms[OURS]), rival, ratio, target, _number(r.ms.get(FLOOR))]
+
+    header = "Work", "pairnn, ms", "Fastest other, ms", "Ratio", "Target", "Floor, ms"
+    return table(header, map(row, results))
+
+
+def _grid(corner: str, rows: dict[str, dict[str, float]]) -> str:
+    columns = list(dict.fromkeys(column for row in rows.values() for column in row))
+    return table(
+        [corner, *columns], ([n, *(_number(r.get(c)) for c in columns)] for n, r in rows.items())
+    )
+
+
+def markdown(machine: str, results: dict[str, Any]) -> str:
+    parts = [f"Measured on: {machine}."]
+
+    def section(key: str, title: str, render: Any) -> None:
+        if results.get(key):
+            parts.extend([f"### {title}", render(results[key])])
+
+    def training(races: list[Result]) -> str:
+        ratios = [r.ratio for r in races if r.ratio] or [1]
+        mean = f"The geometric mean is {statistics.geometric_mean(ratios):.2f}x; the target is 2x."
+        return f"{_races(races)}\n\n{mean}"
+
+    def tiny(races: list[Result]) -> str:
+        rows = {
+            r.name: {n: 1e3 * t for n, t in r.ms.items()}
+            | {"difference": 1e3 * (r.ms[OURS] - r.ms["native"])}
+            for r in races
+        }
+        return _grid("Call", rows)
+
+    def inference(races: list[Result]) -> str:
+        return _grid("Network", {r.name.partition(", ")[2]: r.ms for r in races})
+
+    def compiled(r: Result) -> str:
+        rows = [*((name, _number(ms)) for name, ms in r.ms.items()), *r.excluded.items()]
+        return table(("Library", "ms"), rows)
+
+    section("training", "A whole AdamW step", training)
+    section("layers", "Layers, forward plus backward", _races)
+    section("tiny", "A call on a tiny input, in microseconds (target: under 30 more)", tiny)
+    section(
+        "memory",
+        "Saved for backward, in MiB (target: 1.1 times the second column)",
+        lambda t: _grid("Network", t),
+    )
+    section("growth", "Growth at ten times the batch", lambda t: _grid("Network", t))
+    section("inference", "Inference with `fuse_conv_bn`, in ms", inference)
+    section("compile", "The middle network's step under `torch.compile`", compiled)
+    races = [r for key in ("training", "layers", "inference") for r in results.get(key, [])]
+    left_out = [
+        (r.name, ", ".join(f"{n} {why}" for n, why in r.excluded.items()))
+        for r in races
+        if r.excluded
+    ]
+    if left_out:
+        parts.extend(["### Left out of a race", table(("Work", "Why"), left_out)])
+    return "\n\n".join(parts)
+
+
+def chart(results: list[Result], path: Path) -> None:
+    """One bar for each race: the fastest alternative's time over pairnn's."""
+    results = [r for r in results if r.ratio][::-1]
+    figure = Figure(figsize=(9, 1.2 + 0.27 * len(results)), layout="constrained")
+    axes = figure.subplots()
+    names, ratios = [r.name for r in results], [r.ratio for r in results]
+    colours = ["tab:blue" if ratio >= 1 else "tab:orange" for ratio in ratios]
+    bars = axes.barh(names, [ratio - 1 for ratio in ratios], left=1, color=colours)
+    axes.bar_label(bars, [f"{r.ratio:.2f}x {r.rival}" for r in results], padding=3, fontsize=8)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set_xscale("log", base=2)
+    axes.xaxis.set_major_formatter("{x:g}x")
+    axes.set_xlim(min([0.5, *ratios]) / 2, max([2, *ratios]) * 2.5)
+    axes.set_xlabel("pairnn's speed over the fastest alternative's, forward plus backward")
+    axes.margins(y=0.01)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=110)

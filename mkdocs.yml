@@ -1,0 +1,45 @@
+site_name: pairnn
+site_description: Complex-valued neural network layers for PyTorch, on plain float tensors
+theme: readthedocs
+nav:
+  - index.md
+  - conventions.md
+  - layers.md
+  - functions.md
+  - fft.md
+  - pitfalls.md
+  - convert.md
+  - zoo.md
+  - toolchain.md
+  - support.md
+  - performance.md
+  - native.md
+  - architecture.md
+  - Reference:
+      - reference/pairnn.md
+      - reference/fft-linalg.md
+      - reference/nn.md
+      - reference/functional.md
+      - reference/tools.md
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            heading_level: 2
+            show_root_heading: true
+            show_source: false
+            show_bases: false
+            merge_init_into_class: true
+            inherited_members: true
+            show_signature_annotations: true
+            separate_signature: true
+            filters: ["!^_", "!^extra_repr$"]
+            docstring_options:
+              warn_missing_types: false

@@ -1,0 +1,147 @@
+"""The package as a whole: its public names, their records, and the direction of its imports."""
+
+import ast
+import importlib
+import inspect
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import pairnn
+from pairnn._core.operation import observers
+from pairnn.testing import table
+from pairnn.testing._case import Case
+
+OPERATIONS = ["", "fft", "linalg", "nn", "nn.functional"]
+NAMESPACES = [*OPERATIONS, "nn.init", "nn.utils", "models", "convert", "testing", "data", "plot"]
+SNAPSHOT = Path(__file__).with_name("data") / "api.txt"
+ROOT = Path(pairnn.__file__).parent
+
+
+def public(namespaces):
+    for namespace in namespaces:
+        module = importlib.import_module(f"pairnn.{namespace}".rstrip("."))
+        for name in module.__all__:
+            if not inspect.ismodule(value := getattr(module, name)):
+                yield f"{namespace}.{name}".lstrip("."), value
+
+
+def spelled(function):
+    """A signature without annotations, and without the addresses of default functions."""
+    parameters = [
+        p.replace(
+            annotation=p.empty,
+            default=getattr(p.default, "__name__", p.default)
+            if inspect.isfunction(p.default)
+            else p.default,
+        )
+        for p in inspect.signature(function).parameters.values()
+        if p.name != "self"
+    ]
+    return str(inspect.Signature(parameters))
+
+
+def api():
+    for name, value in public(NAMESPACES):
+        if not inspect.isclass(value):
+            yield name + (spelled(value) if callable(value) else "")
+            continue
+        yield name + (spelled(value.__init__) if inspect.isfunction(value.__init__) else "")
+        for key, method in inspect.getmembers(value, inspect.isroutine):
+            if (
+                key[0] != "_"
+                and key != "extra_repr"
+                and str(getattr(method, "__module__", "")).startswith("pairnn")
+            ):
+                yield f"{name}.{key}{spelled(method)}"
+
+
+def test_the_public_api_is_the_released_one():
+    """A line may be added, or gain optional arguments at its end: `python tests/test_contract.py`."""
+    assert sorted(api()) == SNAPSHOT.read_text().splitlines()
+
+
+def test_every_public_operation_has_a_record_with_a_reference():
+    records = table()
+    covered = {name for record in records.values() for name in (record.name, *record.covers)}
+    assert {name for name, _ in public(OPERATIONS)} - {"real_only"} == covered
+    assert [name for name, record in records.items() if record.reference is None] == []
+
+
+@pytest.mark.parametrize("record", [r for r in table().values() if r.covers], ids=lambda r: r.name)
+def test_a_record_runs_what_it_covers(record):
+    called = set()
+
+    def observe(function, args, kwargs):
+        called.add(function.__name__)
+        return function(*args, **kwargs)
+
+    observers.append(observe)
+    try:
+        for sample in record.samples:
+            Case(record, sample, torch.device("cpu"), torch.float32)()
+    finally:
+        observers.pop()
+    assert {name.rpartition(".")[2] for name in record.covers} <= called
+
+
+def test_every_public_name_has_its_own_docstring():
+    assert [
+        name for name, value in public(NAMESPACES) if callable(value) and not value.__doc__
+    ] == []
+
+
+TIERS = [
+    ["_core"],
+    ["_tensor"],
+    ["fft", "linalg"],
+    ["nn.functional", "nn.init"],
+    ["nn"],
+    ["models", "convert", "testing", "data", "plot"],
+    ["_cli", "__main__"],
+]
+
+
+def tier(module):
+    """Its place in TIERS. The top-level namespace is for those who build on the layers."""
+    name = module.removeprefix("pairnn").lstrip(".")
+    found = [i for i, names in enumerate(TIERS) for n in names if f"{name}.".startswith(f"{n}.")]
+    return found[0] if found else 5
+
+
+def test_imports_go_one_way():
+    upward = []
+    for path in ROOT.rglob("*.py"):
+        parts = path.relative_to(ROOT.parent).with_suffix("").parts
+        here, package = ".".join(parts), ".".join(parts[:-1])
+        for node in ast.parse(path.read_text()).body:
+            names = [alias.name for alias in getattr(node, "names", [])]
+            if isinstance(node, ast.ImportFrom):
+                base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+                names = [f"{base}.{name}" for name in names]
+            upward += [(here, n) for n in names if n.startswith("pairnn") and tier(n) > tier(here)]
+    assert upward == []
+
+
+def test_importing_needs_no_optional_package():
+    optional = {
+        "torchvision",
+        "safetensors",
+        "huggingface_hub",
+        "matplotlib",
+        "onnx",
+        "onnxruntime",
+        "scipy",
+    }
+    code = "import sys, pairnn, pairnn.testing, pairnn._cli; pairnn.testing.table(); print(*sys.modules)"
+    loaded = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    )
+    assert optional & set(loaded.stdout.split()) == set()
+
+
+if __name__ == "__main__":
+    SNAPSHOT.write_text("".join(f"{line}\n" for line in sorted(api())))

@@ -1,0 +1,47 @@
+"""When a fast path is legal. This also pins the private torch names that the answer relies on."""
+
+import pytest
+import torch
+from torch.autograd import forward_ad
+
+import pairnn
+import pairnn.nn as pnn
+from pairnn._core.paths import is_eager, is_real_only, use_complex_kernel
+
+
+def test_transforms_close_the_fast_paths():
+    x, seen = torch.ones(3, 2), []
+
+    def look(x):
+        seen.append(is_eager(x))
+        return x.sum()
+
+    look(x)
+    torch.func.vmap(look)(x)
+    torch.func.grad(look)(x)
+    with forward_ad.dual_level():
+        look(forward_ad.make_dual(x, x))
+    assert seen == [True, False, False, False]
+
+
+def test_complex_kernels_serve_only_where_torch_has_them():
+    assert use_complex_kernel(torch.ones(2), None)
+    assert not use_complex_kernel(torch.ones(2).bfloat16())
+    assert not use_complex_kernel(torch.ones(2, device="meta"))
+
+
+def test_real_only_nests_and_ends_after_an_error():
+    with pairnn.real_only():
+        with pytest.raises(TypeError), pairnn.real_only():
+            pairnn.abs(None)
+        assert not use_complex_kernel(torch.ones(2))
+    assert not is_real_only()
+
+
+def test_a_traced_model_still_switches_modes():
+    model = torch.nn.Sequential(pnn.BatchNorm1d(3), pnn.Dropout(1.0))
+    traced, x = torch.fx.symbolic_trace(model), torch.randn(4, 3, 2)
+    assert model[0].num_batches_tracked == 0
+    assert not traced(x).any()
+    assert traced.eval()(x).all()
+    assert model[0].num_batches_tracked == 1
