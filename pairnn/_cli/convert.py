@@ -1,0 +1,178 @@
+"""Turn a pretrained torchvision model into a complex one that starts with the same answers."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import importlib.util
+import logging
+import sys
+import warnings
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from .._tensor.boundary import from_real
+from ..convert import ConversionError, save
+from ..convert._check import TOLERANCE, relative_error
+from ..convert._checkpoints import pretrained, resized
+from ..convert._complexify import IMAG_CHOICES, convert
+from ..convert._errors import first_line
+from ..convert._program import leaves
+from ..convert._store import atomically, check_destination
+from ..convert._zoo import INCEPTIONS, Recipe, architectures
+
+_EXTRAS = {
+    "convert": ("torchvision", "safetensors", "huggingface_hub"),
+    "onnx": ("onnx", "onnxscript", "onnxruntime"),
+}
+_ONNX_TOLERANCE = 1e-3
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be a whole number of at least 1, not {text!r}")
+    return int(text)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("name", nargs="?", metavar="NAME", help="a torchvision model, such as resnet18")
+    add("-o", "--output", type=Path, metavar="OUT.safetensors", help="where to write the model")
+    add(
+        "--weights",
+        default="DEFAULT",
+        help="a torchvision weights name, a file, hf:REPO or none (default: DEFAULT)",
+    )
+    add(
+        "--imag",
+        choices=IMAG_CHOICES,
+        default="zeros",
+        help="how imaginary weights start; noise lets them learn from real input (default: zeros)",
+    )
+    add(
+        "--readout",
+        choices=("real", "abs", "none"),
+        default="real",
+        help="what the model returns of each complex output (default: real)",
+    )
+    add("--in-channels", type=_count, metavar="N", help="adapt the first convolution to N channels")
+    add("--num-classes", type=_count, metavar="N", help="start a new head with N classes")
+    add(
+        "--transform-input",
+        action="store_true",
+        help="GoogLeNet and Inception: rescale the input, as torchvision's weights expect",
+    )
+    add("--onnx", type=Path, metavar="FILE", help="also export to ONNX, with a free batch size")
+    add("--force", action="store_true", help="replace existing files")
+    add("--list", action="store_true", help="list the models and exit")
+
+
+def run(args: argparse.Namespace) -> int:
+    for extra in ("convert", "onnx") if args.onnx else ("convert",):
+        missing = [name for name in _EXTRAS[extra] if importlib.util.find_spec(name) is None]
+        if missing:
+            return _fail(f'{", ".join(missing)} not found. Run pip install ".[{extra}]".')
+    if args.list:
+        print("\n".join(architectures()))
+        return 0
+    if args.name is None or args.output is None:
+        return _fail(
+            "give a model and a file, as in: pairnn convert resnet18 -o r18.safetensors", 2
+        )
+    if args.onnx and args.onnx.resolve() == args.output.resolve():
+        return _fail("-o and --onnx name the same file.", 2)
+    if args.transform_input and args.name not in INCEPTIONS:
+        return _fail(f"--transform-input is for {' and '.join(INCEPTIONS)} only.", 2)
+    try:
+        # Fresh layers and noise come from a fixed seed, so one command always writes one model.
+        with torch.random.fork_rng([]):
+            torch.manual_seed(0)
+            _convert(args)
+    except (ConversionError, OSError) as error:
+        return _fail(str(error))
+    return 0
+
+
+def _fail(message: str, status: int = 1) -> int:
+    print(f"pairnn convert: {message}", file=sys.stderr)
+    return status
+
+
+def _convert(args: argparse.Namespace) -> None:
+    for path in filter(None, (args.output, args.onnx)):
+        check_destination(path, args.force, "--force")
+    real, recipe = _real_model(args)
+    readout = None if args.readout == "none" else args.readout
+    model, error = convert(real.eval(), torch.randn(recipe.example_shape()), args.imag, readout, {})
+    count = sum(parameter.numel() for parameter in real.parameters())
+    print(f"Converted {args.name} (weights {args.weights}, {count:,} parameters).")
+    print(
+        f"Channels {recipe.in_channels}, classes {recipe.num_classes}, "
+        f"imag {args.imag}, readout {args.readout}."
+    )
+    print(f"Error against the original in float64: {error:.1e} (limit {TOLERANCE:.0e}).")
+    with ExitStack() as outputs:  # if either file cannot be made, neither appears
+        if args.onnx:
+            error = _export(model, recipe, outputs.enter_context(atomically(args.onnx)))
+            print(f"Error of ONNX Runtime against PyTorch: {error:.1e}.")
+        save(model, args.output, force=args.force)
+    for path in filter(None, (args.output, args.onnx)):
+        print(f"Wrote {path} ({path.stat().st_size / 1e6:.1f} MB).")
+
+
+def _real_model(args: argparse.Namespace) -> tuple[nn.Module, Recipe]:
+    real, found = pretrained(args.name, args.weights, args.transform_input)
+    channels, classes = args.in_channels or found.in_channels, args.num_classes or found.num_classes
+    recipe = dataclasses.replace(found, in_channels=channels, num_classes=classes)
+    if recipe.transform_input and channels != 3:
+        recipe = dataclasses.replace(recipe, transform_input=False)
+        print("Left out the rescaling of the input, which is for RGB.")
+    elif args.name in INCEPTIONS and not recipe.transform_input and args.weights.lower() != "none":
+        print("Note: if these weights descend from torchvision's, add --transform-input.")
+    if channels != found.in_channels:
+        print(f"Spread the first convolution from {found.in_channels} to {channels} channels.")
+    if classes != found.num_classes:
+        print(f"Replaced the head for {found.num_classes} classes by an untrained one.")
+    return (real if recipe == found else resized(real, recipe)), recipe
+
+
+def _export(model: nn.Module, recipe: Recipe, path: Path) -> float:
+    """Write the ONNX file, and return its error at a batch size that it was not traced at."""
+    import onnxruntime
+
+    shape = recipe.in_channels, *recipe.usual_size()
+    probe = from_real(torch.randn(1, *shape))
+    with torch.no_grad():
+        outputs = model(probe)
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # the exporter's notes on torch's own internals
+            program: Any = torch.onnx.export(
+                model,
+                (torch.randn(2, *shape, 2),),
+                input_names=["input"],
+                output_names=list(outputs) if isinstance(outputs, dict) else ["output"],
+                dynamic_shapes=({0: "batch"},),
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        raise ConversionError(
+            f"ONNX export failed: {first_line(error.__cause__ or error)}"
+        ) from error
+    finally:
+        logger.setLevel(level)
+    program.save(path)  # past 2 GB, the weights go into a second file beside it
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    results = map(torch.from_numpy, session.run(None, {"input": probe.numpy()}))
+    worst = max(map(relative_error, leaves(outputs), results))
+    if worst > _ONNX_TOLERANCE:
+        raise ConversionError(f"The ONNX model is off by {worst:.1e}, so nothing was written.")
+    return worst

@@ -1,0 +1,122 @@
+"""From a real model to a complex one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .._core.checks import check_choice, check_module
+from ._check import same_draws, verify
+from ._errors import ConversionError
+from ._program import READOUTS, Complexified, leaves, read_out
+from ._rewrite import Rewriter
+from ._trace import state
+from ._tree import copy_modes, twin
+
+IMAG_CHOICES = ("zeros", "noise")
+NOISE = 0.01
+"""The size of the imaginary parts that `imag="noise"` draws, relative to the real ones."""
+
+
+def complexify(
+    model: nn.Module,
+    example: Tensor | tuple[Tensor, ...],
+    *,
+    imag: str = "zeros",
+    readout: str | None = "real",
+    rules: Mapping[Any, Any] | None = None,
+) -> nn.Module:
+    """A complex model that on `from_real(x)` starts with the outputs of the real `model` on `x`.
+
+    The result takes a pair tensor. It has the original's submodules and parameter names, modes,
+    tied and frozen weights; the original and the random generators are left as they were.
+
+    Before it returns, both models run on `example` in float64, and must agree within 1e-9 at the
+    output and at every submodule.
+
+    Args:
+        model: A real model.
+        example: A real input, or a tuple of them. Its sizes are not built into the result.
+        imag: How imaginary weights start: `"zeros"`, or `"noise"` at 1% of the real ones. From
+            zeros, they get no gradient for as long as the input is real.
+        readout: `"real"` or `"abs"` of each output, or `None` for pair outputs.
+        rules: Entries to add to the table of rules. A module's class maps to a function from such
+            a module to its pair version. A function, or the name of a tensor method, maps to a
+            function that takes and returns a pair for each floating-point tensor.
+
+    Raises:
+        ConversionError: With every unsupported operation and its place.
+
+    Example:
+        >>> from pairnn.convert import complexify
+        >>> real = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.ReLU())
+        >>> x = torch.randn(5, 3)
+        >>> model = complexify(real, x)
+        >>> torch.allclose(model(pairnn.from_real(x)), real(x), atol=1e-6)
+        True
+        >>> model.get_parameter("0.weight").shape
+        torch.Size([4, 3, 2])
+    """
+    return convert(model, example, imag, readout, rules or {})[0]
+
+
+def convert(
+    model: nn.Module, example: Any, imag: str, readout: str | None, rules: Mapping[Any, Any]
+) -> tuple[nn.Module, float]:
+    """`complexify`, and the error that it measured."""
+    check_module("complexify", model=model)
+    check_choice("complexify", "imag", imag, IMAG_CHOICES)
+    check_choice("complexify", "readout", readout, READOUTS)
+    inputs = example if isinstance(example, tuple) else (example,)
+    tensors = [x for x in leaves(inputs) if isinstance(x, Tensor)]
+    if not tensors or any(x.is_complex() for x in tensors):
+        got = "a complex tensor" if tensors else type(example).__name__
+        raise TypeError(f"complexify: `example` must be a real input of the model, but got {got}.")
+    _check_state(model, tensors)
+    with torch.inference_mode(False), same_draws(tensors):
+        rewriter = Rewriter(twin(model, Tensor.clone), inputs, rules)
+        result = rewriter.image
+        names = [rewriter.names[module] for module in rewriter.images if rewriter.names[module]]
+        del rewriter  # and with it the copy of the real weights
+        error = verify(model, result, names, inputs)
+        if imag == "noise":
+            _add_noise(model, result)
+    copy_modes(model, result)
+    if isinstance(result, Complexified):
+        result.readout = readout
+    elif readout is not None:  # the model is one layer, and a wrapper would rename its weights
+        result.register_forward_hook(partial(_read_out_hook, readout))
+    return result, error
+
+
+def _check_state(model: nn.Module, inputs: list[Tensor]) -> None:
+    if any(nn.parameter.is_lazy(x) or x.is_meta for x in (*state(model), *inputs)):
+        raise ConversionError(
+            "complexify: the model and the example must hold values, but a tensor is lazy or on "
+            "the meta device. Load the weights, or run the model once."
+        )
+    if any(x.is_complex() for x in state(model)):
+        raise ConversionError(
+            "complexify: the model already has complex tensors. Use pairnn.convert.from_native."
+        )
+
+
+def _read_out_hook(readout: str, module: nn.Module, args: Any, output: Any) -> Any:
+    return read_out(readout, output)
+
+
+@torch.no_grad()
+def _add_noise(original: nn.Module, converted: nn.Module) -> None:
+    """Draw the imaginary part of each weight. Biases and the gains of norms are left alone."""
+    before = dict(original.named_parameters())
+    for name, weight in converted.named_parameters():
+        if name in before and before[name].ndim > 1 and weight.shape == (*before[name].shape, 2):
+            re, im = weight.unbind(-1)
+            # Row by row: training leaves some filters far smaller than others, and the norm that
+            # follows makes up for it.
+            size = re.float().square().mean(tuple(range(1, re.ndim)), keepdim=True).sqrt()
+            im.copy_(torch.randn_like(im) * (NOISE * size))
