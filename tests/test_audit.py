@@ -56,6 +56,15 @@ WRONG = [
     (add_in_place, "add", "pairnn.add"),
     (lambda x: x + pairnn.abs(x)[..., None], "add", "pairnn.from_real"),
     (lambda x: F.mse_loss(x, torch.zeros_like(x)), "mse_loss", "pairnn.nn.MSELoss"),
+    (lambda x: x[..., :3], "getitem", "x[..., :3, :]"),
+    (lambda x: x[..., ::2], "getitem", "x[..., :3, :]"),
+    (lambda x: x.conj(), "conj", "pairnn.conj"),
+    (lambda x: x.real, "real", "pairnn.real"),
+    (lambda x: x + torch.ones_like(x), "add", "pairnn.add"),
+    (lambda x: x[:, :2, :2] + 1e-3 * torch.eye(2), "add", "pairnn.add"),
+    (lambda x: pairnn.fft.rfft(x), "rfft", "on pairs"),
+    (lambda x: pairnn.conj(pairnn.abs(x[:, :, :2])), "conj", "from_real"),
+    (nn.BatchNorm1d(4), "batchnorm1d", "pairnn.nn.BatchNorm1d"),
     (lambda x: x.abs(), "abs", "pairnn.abs"),
     (lambda x: x.mean(-1), "mean", "pairnn.mean"),
     (lambda x: x.reshape(4, -1), "reshape", "pairnn.reshape"),
@@ -100,6 +109,8 @@ def fill(x):
         lambda x: pairnn.angle(x[:, :, :2]) + 1,
         lambda x: pairnn.to_channels(x).flatten(1) + 1,
         lambda x: pairnn.linalg.svd(x[:, :2]).S + 1,
+        lambda x: (x**2).sum(-1).sqrt() + x.norm(dim=-1) + (x * x).sum(dim=-1),
+        lambda x: x[..., 1:, :] * x[..., 1:, :1].sigmoid(),
         fill,
     ],
 )
@@ -119,6 +130,48 @@ def test_a_finding_that_breaks_a_later_layer_is_still_reported():
     assert [finding.operation for finding in audit(model, example())] == ["flatten"]
     with pytest.raises(ValueError, match="18 features"):
         audit(model[1:], example())
+
+
+class Filter(nn.Module):
+    def __init__(self, shape_weight):
+        super().__init__()
+        self.weight, self.shape_weight = nn.Parameter(torch.randn(6, 2)), shape_weight
+
+    def forward(self, x):
+        return pairnn.mul(x, self.shape_weight(self.weight))
+
+
+@pytest.mark.parametrize(
+    ("shape_weight", "operations"),
+    [
+        (lambda w: 2 * w.exp(), ["exp"]),
+        (lambda w: w / w.abs(), ["abs", "div"]),
+        (lambda w: 2 * w.flip(0), []),
+        (lambda w: pairnn.polar(w.exp()[:, 0], w[:, 1]), []),
+    ],
+)
+def test_parameters_that_are_used_as_pairs_are_followed(shape_weight, operations):
+    assert [f.operation for f in audit(Filter(shape_weight), example())] == operations
+
+
+@pytest.mark.parametrize(
+    ("model", "operation"),
+    [
+        (pnn.TransformerEncoderLayer(6, 2, 4, activation=lambda x: x * x), "mul"),
+        (pnn.Split(nn.Dropout()), "dropout"),
+        (pnn.Split(nn.BatchNorm1d(3)), "batch_norm"),
+    ],
+)
+def test_faults_inside_our_layers(model, operation):
+    assert [finding.operation for finding in audit(model, example())] == [operation]
+
+
+def test_each_input_can_be_declared():
+    class Masked(nn.Module):
+        def forward(self, x, mask):
+            return pairnn.scale(x, mask.sigmoid() + 1)
+
+    assert audit(Masked(), (torch.randn(3, 2, 2), torch.randn(3, 2)), (True, False)) == []
 
 
 def test_stock_spectral_norm_is_found():

@@ -113,6 +113,20 @@ def test_angle_follows_torch_on_the_axes_and_the_cut(device):
     assert_close(torch.autograd.grad(ours.sum(), x), torch.autograd.grad(theirs.sum(), x))
 
 
+def test_polar_joins_an_autocast_magnitude_to_a_float32_phase():
+    with torch.autocast("cpu"):
+        assert pairnn.polar(torch.ones(1).bfloat16(), torch.zeros(1)).tolist() == [[1, 0]]
+
+
+@pytest.mark.parametrize("name", ["var", "std"])
+@pytest.mark.parametrize("args", [(False,), (True,), (0, False), (1, True, True)])
+def test_a_flag_is_never_taken_for_a_dim(name, args):
+    z = torch.randn(3, 2, dtype=torch.complex64)
+    assert_close(getattr(pairnn, name)(pairnn.from_complex(z), *args), getattr(torch, name)(z, *args))
+    with pytest.raises(TypeError, match="True"):
+        pairnn.sum(pairnn.from_complex(z), True)
+
+
 def test_the_pair_axis_cannot_be_addressed():
     with pytest.raises(IndexError, match=r"dim 2 is out of range \(expected -2 to 1\)"):
         pairnn.to_channels(torch.ones(3, 4, 2), dim=2)

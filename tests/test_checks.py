@@ -101,6 +101,12 @@ def test_the_check_catches_its_fault(name):
         check(record, name, dtype=torch.float64 if name == "second_order" else torch.float32)
 
 
+@pytest.mark.parametrize(("samples", "symmetry"), [([], None), ([sample(pair(3))], "equivarient")])
+def test_a_record_that_would_check_nothing_is_refused(samples, symmetry):
+    with pytest.raises(ValueError, match="Record"):
+        Record("conj", pairnn.conj, torch.conj, samples, symmetry=symmetry)
+
+
 def test_checking_leaves_the_random_state_alone():
     before = torch.get_rng_state()
     check(Record("conj", pairnn.conj, torch.conj, [sample(pair(3))]), "values")

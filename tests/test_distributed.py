@@ -116,5 +116,13 @@ def test_conversion_keeps_state_and_needs_no_process_group():
     assert_close(model.state_dict(), expected.state_dict())
 
 
+def test_a_folded_model_converts():
+    model, (x, _) = pnn.utils.fold_parameters(network()), batch()
+    parameters, expected = set(model.parameters()), model(x)
+    pnn.SyncBatchNorm.convert_sync_batchnorm(model)
+    assert set(model.parameters()) == parameters
+    assert_close(model(x), expected)
+
+
 if __name__ == "__main__":
     worker(sys.argv[1], int(sys.argv[2]), sys.argv[3])

@@ -10,7 +10,7 @@ from .types import Ints
 
 def resolve_dim(op: str, dim: int, rank: int) -> int:
     """Return `dim` as a non-negative index among `rank` logical axes."""
-    if not isinstance(dim, (int, Integral)):
+    if not isinstance(dim, (int, Integral)) or isinstance(dim, bool):
         raise TypeError(f"{op}: a dim must be an integer, but got {dim!r}.")
     if not -rank <= dim < rank:
         valid = f"expected {-rank} to {rank - 1}" if rank else "a single pair has no axes"

@@ -59,6 +59,12 @@ def _find_proxy(values: Any) -> fx.Proxy | None:
     return None
 
 
+def _as_wrapper(call: Callable[..., Any], function: Callable[P, R]) -> Callable[P, R]:
+    # torch.compile caches by code object: with a shared one, all operations would share one limit.
+    call.__code__ = call.__code__.replace(co_name=function.__name__)
+    return functools.wraps(function)(call)
+
+
 def operation(function: Callable[P, R]) -> Callable[P, R]:
     """Check arguments by their annotations, and be one step to `torch.fx` and to `audit`.
 
@@ -88,9 +94,7 @@ def operation(function: Callable[P, R]) -> Callable[P, R]:
             return observers[-1](function, args, kwargs)
         return function(*args, **kwargs)
 
-    # torch.compile caches by code object: with a shared one, all operations would share one limit.
-    call.__code__ = call.__code__.replace(co_name=function.__name__)
-    return functools.wraps(function)(call)
+    return _as_wrapper(call, function)
 
 
 def leaf(forward: Callable[P, R]) -> Callable[P, R]:
@@ -99,14 +103,12 @@ def leaf(forward: Callable[P, R]) -> Callable[P, R]:
     For the `forward` of a module that reads `self.training` or updates a buffer.
     """
 
-    @functools.wraps(forward)
     def call(self: Any, *args: Any, **kwargs: Any) -> Any:
         proxy = _find_proxy((*args, *kwargs.values()))
         if proxy is not None and isinstance(proxy.tracer, fx.Tracer):
             path = proxy.tracer.path_of_module(self)
             if path:
                 return proxy.tracer.create_proxy("call_module", path, args, kwargs)
-        return forward(self, *args, **kwargs)  # type: ignore[arg-type]
+        return forward(self, *args, **kwargs)
 
-    call.__code__ = call.__code__.replace(co_name=forward.__name__)
-    return call  # type: ignore[return-value]
+    return _as_wrapper(call, forward)

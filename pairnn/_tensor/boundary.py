@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .._core.checks import check_broadcast
+from .._core.checks import autocast_enabled, check_broadcast
 from .._core.dims import resolve_dim
 from .._core.layout import aligned, as_complex, join
 from .._core.operation import operation
@@ -111,6 +111,8 @@ def polar(abs: RealTensor, angle: RealTensor) -> Pair:
         >>> pairnn.polar(torch.tensor(2.0), torch.tensor(0.0))
         tensor([2., 0.])
     """
+    if autocast_enabled(abs) and abs.dtype != angle.dtype:  # a predicted magnitude, a given phase
+        abs, angle = widen(abs), widen(angle)
     _check_parts("polar", abs=abs, angle=angle)
     radius, phase = widen(abs), widen(angle)
     return join(radius * phase.cos(), radius * phase.sin()).to(abs.dtype)

@@ -106,33 +106,57 @@ def cumsum(input: Pair, dim: int, *, dtype: torch.dtype | None = None) -> Pair:
     return sums.to(x.dtype).reshape(input.shape)
 
 
-def _centred(x: Pair, dims: tuple[int, ...], correction: float) -> tuple[Pair, Any]:
-    """z - mean, and the degrees of freedom: a number, which is symbolic in a traced graph."""
-    x = widen(x)
-    return x - x.mean(dims, keepdim=True), torch.sym_max(count(x, dims) - correction, 0)
+def _centred(
+    op: str,
+    input: Pair,
+    dim: Ints | None,
+    unbiased: bool | None,
+    keepdim: bool,
+    correction: float | None,
+) -> tuple[Pair, tuple[int, ...], bool, Any]:
+    """z - mean, the resolved `dim` and `keepdim`, and the (possibly symbolic) degrees of freedom."""
+    if isinstance(dim, bool):  # torch's var(input, unbiased)
+        dim, unbiased = None, dim
+    if correction is None:
+        correction = 1 if unbiased is None else int(unbiased)
+    elif unbiased is not None:
+        raise ValueError(f"{op}: give `unbiased` or `correction`, not both.")
+    x, dims, keepdim = reduction(op, input, dim, keepdim)
+    freedom = torch.sym_max(count(x, dims) - correction, 0)
+    return widen(x) - widen(x).mean(dims, keepdim=True), dims, keepdim, freedom
 
 
 @operation
 def var(
-    input: Pair, dim: Ints | None = None, *, correction: float = 1, keepdim: bool = False
+    input: Pair,
+    dim: Ints | None = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
 ) -> RealTensor:
     """sum |z - mean|^2 / (n - correction) over logical axes, as `torch.var`. It is real.
+
+    The correction is 1 by default, and 0 with `unbiased=False`.
 
     Example:
         >>> pairnn.var(torch.tensor([[1.0, 0.0], [0.0, 1.0]]))
         tensor(1.)
     """
-    x, dims, keepdim = reduction("var", input, dim, keepdim)
-    centred, freedom = _centred(x, dims, correction)
+    centred, dims, keepdim, freedom = _centred("var", input, dim, unbiased, keepdim, correction)
     re, im = (centred * centred).sum(dims, keepdim).unbind(-1)
     return ((re + im) / freedom).to(input.dtype)
 
 
 @operation
 def std(
-    input: Pair, dim: Ints | None = None, *, correction: float = 1, keepdim: bool = False
+    input: Pair,
+    dim: Ints | None = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
 ) -> RealTensor:
     """The square root of `var`, also where that overflows, with gradient 0 where it is 0."""
-    x, dims, keepdim = reduction("std", input, dim, keepdim)
-    centred, freedom = _centred(x, dims, correction)
+    centred, dims, keepdim, freedom = _centred("std", input, dim, unbiased, keepdim, correction)
     return root_sum_square(centred, dims, keepdim, freedom).to(input.dtype)

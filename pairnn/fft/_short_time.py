@@ -75,6 +75,7 @@ def _pad(x: RealTensor, amount: int, mode: str) -> RealTensor:
         raise ValueError(
             f"stft: a signal of {length} samples is too short to pad by {amount} with "
             f"`pad_mode={mode!r}`. Use a smaller `n_fft`, or `pad_mode='constant'`."
+            + (" For a pair tensor, pass pair_input=True." if length == 2 else "")
         )
     padded = F.pad(x.reshape(math.prod(batch), 1, length), (amount, amount), mode)
     return padded.reshape(*batch, length + 2 * amount)

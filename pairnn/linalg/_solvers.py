@@ -10,7 +10,7 @@ from torch import Tensor
 from .._core.checks import check_broadcast, check_same_dtype, logical_shape
 from .._core.layout import as_complex, as_pair, join
 from .._core.operation import operation
-from .._core.paths import is_real_only
+from .._core.paths import is_onnx_export, is_real_only
 from .._core.precision import no_autocast, widen
 from .._core.types import Pair
 from .._tensor.arithmetic import conj, mul
@@ -28,10 +28,6 @@ from ._embedding import (
 from ._matrices import change, check_square, is_transformed, with_hermitian_tangent
 
 
-def _for_onnx() -> bool:
-    return torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export()
-
-
 def _on_blocks(function: Callable[..., Tensor], failure: str, *matrices: Tensor) -> Tensor:
     try:
         return function(*matrices)
@@ -44,7 +40,7 @@ def _solve(op: str, A: Pair, B: Pair) -> Pair:
     """A^-1 B for matrices in the working precision."""
     # With one axis fewer than A, torch could take B for a batch of vectors.
     B = B.reshape(*[1] * (A.ndim - B.ndim), *B.shape)
-    if _for_onnx():
+    if is_onnx_export():
         return from_columns(eliminate(to_blocks(A), to_columns(B)))
     if is_real_only():
         failure = f"{op}: `A`, or a matrix of its batch, is singular."
@@ -92,7 +88,7 @@ def inv(A: Pair) -> Pair:
     """The inverse of `(*, n, n, 2)` matrices. To apply one, `solve` is faster and more accurate."""
     check_square("inv", A)
     matrix = widen(A)
-    if is_real_only() or _for_onnx():
+    if is_real_only() or is_onnx_export():
         identity = eye(A.shape[-2], dtype=matrix.dtype, device=A.device)
         return _solve("inv", matrix, identity).to(A.dtype)
     return as_pair(torch.linalg.inv(as_complex(matrix))).to(A.dtype)
@@ -122,13 +118,13 @@ def cholesky(A: Pair, *, upper: bool = False) -> Pair:
     """
     check_square("cholesky", A)
     matrix = widen(A)
-    if not (is_real_only() or _for_onnx() or is_transformed(A)):
+    if not (is_real_only() or is_onnx_export() or is_transformed(A)):
         return as_pair(torch.linalg.cholesky(as_complex(matrix), upper=upper)).to(A.dtype)
     lower = with_hermitian_tangent(adjoint(matrix) if upper else matrix)
     failure = "cholesky: `A`, or a matrix of its batch, is not positive-definite."
-    function = factorize if _for_onnx() else torch.linalg.cholesky
+    function = factorize if is_onnx_export() else torch.linalg.cholesky
     factor = _on_blocks(function, failure, to_blocks(with_real_diagonal(lower)))
     L = with_real_diagonal(from_columns(factor[..., ::2]))
-    if (matrix.requires_grad or is_transformed(A)) and not _for_onnx():
+    if (matrix.requires_grad or is_transformed(A)) and not is_onnx_export():
         L = _with_column_phases(L, matrix)
     return (adjoint(L) if upper else L).to(A.dtype)

@@ -15,8 +15,8 @@ from .functional import _activation as F
 class Split(Layer):
     """f(Re z) + i f(Im z): a real module applied to each part.
 
-    The module is called once for each part. So use `Dropout`, not `Split(nn.Dropout())`, whose two
-    masks would differ.
+    The module is called once for each part. So a dropout would draw two masks, and a batch norm
+    would mix both parts' running statistics: use `Dropout`, and a norm with `mode="split"`.
 
     Example:
         >>> pnn.Split(torch.nn.Hardtanh())(torch.tensor([3.0, -0.5]))

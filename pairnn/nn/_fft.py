@@ -33,6 +33,7 @@ class _Transform(Layer):
         if not dims or len(set(dims)) != len(dims):
             raise ValueError(f"{op}: `dim` must name one axis or more, each once, but got {dim}.")
         check_choice(op, "norm", norm, NORMS)
+        check_choice(op, "centered", centered, (False, True))
         if s is not None:
             check_sizes(op, s, len(dims))
         self.dim, self.norm, self.centered, self.s, self.verify = dim, norm, centered, s, verify

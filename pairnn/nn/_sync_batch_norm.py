@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils import parametrize
 
 from .._core.types import Device, Pair
 from ._batch_norm import _BatchNorm
@@ -73,5 +74,10 @@ class SyncBatchNorm(_BatchNorm):
         options = module.eps, module.momentum, module.affine, module.track_running_stats
         synced = cls(module.num_features, *options, process_group, "meta", mode=module.mode)
         for name in ("weight", "bias", "running_mean", "running_var", "num_batches_tracked"):
-            setattr(synced, name, getattr(module, name))
+            if parametrize.is_parametrized(module, name):
+                parametrize.register_parametrization(synced, name, nn.Identity())
+                chains: Any = module.parametrizations
+                synced.get_submodule("parametrizations").add_module(name, chains[name])
+            else:
+                setattr(synced, name, getattr(module, name))
         return synced.train(module.training)

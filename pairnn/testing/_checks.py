@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import cmath
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -99,7 +100,7 @@ def strides(case: Case) -> None:
     """Inputs, parameters and incoming gradients may have any strides and any offset."""
     for restride in (_reversed_order, _channels_last, _with_gaps, _at_odd_offset):
 
-        def run(inputs: Sequence[Tensor], restride=restride) -> list[Tensor]:  # type: ignore[no-untyped-def]
+        def run(inputs: Sequence[Tensor], restride: Any = restride) -> list[Tensor]:
             outputs = [x.view_as(x) for x in case([restride(x) for x in inputs])]
             for x in outputs:
                 if x.requires_grad:

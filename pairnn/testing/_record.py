@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import torch
 
-from .._core.checks import FLOAT_DTYPES
+from .._core.checks import FLOAT_DTYPES, check_choice, check_counts
 from ._samples import Sample
 
 
@@ -51,6 +51,10 @@ class Record:
     dtypes: Sequence[torch.dtype] = FLOAT_DTYPES
     tolerance: float = 1.0
     gaps: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        check_counts("Record", **{"len(samples)": len(self.samples)})
+        check_choice("Record", "symmetry", self.symmetry, (None, "equivariant", "invariant"))
 
     @property
     def is_module(self) -> bool:

@@ -93,7 +93,7 @@ def storage(case: Case) -> None:
     """A state dict, a pickle, a deep copy and a change of memory format keep every bit."""
     _assert_same(case, pickle.loads(pickle.dumps(case.call)), "pickle")
     _assert_same(case, copy.deepcopy(case.call), "deepcopy")
-    converted = copy.deepcopy(case.call).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    converted = copy.deepcopy(case.call).to(memory_format=torch.channels_last)
     _assert_same(case, converted, "channels_last")
     fresh = copy.deepcopy(case.call)
     with torch.device("meta"):

@@ -14,7 +14,7 @@ def window(
 ) -> list[tuple[int, ...]]:
     """The checked kernel size, stride and padding, for each axis."""
     kernel = per_axis(op, "kernel_size", kernel_size, rank)
-    steps = kernel if stride is None else per_axis(op, "stride", stride, rank)
+    steps = kernel if stride in (None, (), []) else per_axis(op, "stride", stride, rank)
     widths = per_axis(op, "padding", padding, rank, minimum=0)
     if any(2 * width > size for width, size in zip(widths, kernel, strict=True)):
         raise ValueError(f"{op}: `padding` {widths} must be at most half the kernel {kernel}.")

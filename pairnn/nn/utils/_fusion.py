@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
@@ -25,12 +27,13 @@ class _FusedConv(Layer):
         self.conv = conv
 
     @leaf
-    def forward(self, input: Pair) -> Pair:
+    def forward(self, input: Pair, output_size: Sequence[int] | None = None) -> Pair:
         rank = len(self.conv.kernel_size)
         check_pair("fused convolution", "input", input)
         check_rank("fused convolution", input, (rank + 1, rank + 2))
         check_size("fused convolution", input, -rank - 1, self.conv.in_channels // 2, "channels")
-        return on_channels(self.conv, input, rank)
+        sizes = () if output_size is None else (list(output_size[-rank:]),)
+        return on_channels(lambda x: self.conv(x, *sizes), input, rank)
 
 
 def _check(conv: nn.Module, bn: nn.Module) -> None:

@@ -40,6 +40,15 @@ def holds_numbers(x: Tensor) -> bool:
     return x.is_floating_point() or x.is_complex()
 
 
+def _noise(x: Tensor) -> Tensor:
+    return torch.randn(x.shape, dtype=x.dtype, device=x.device)
+
+
+def _close(x: Tensor, y: Tensor) -> bool:
+    allowed = max(1e-4, 8 * torch.finfo(x.dtype).eps)
+    return x.shape == y.shape and bool((x - y).float().norm() <= allowed * y.float().norm())
+
+
 class Probe:
     """Repeats one call on copies of its arguments, with chosen values in the pair tensors."""
 
@@ -66,18 +75,15 @@ class Probe:
         Sums, real multiples and moves along logical axes pass. Whatever mixes the parts, treats
         them differently, adds a constant or multiplies two pairs fails.
         """
-
-        def noise(x: Tensor) -> Tensor:
-            return torch.randn(x.shape, dtype=x.dtype, device=x.device)
-
-        plain, turned = self._run(noise), self._run(lambda x: _turned(noise(x)))
+        plain, turned = self._run(_noise), self._run(lambda x: _turned(_noise(x)))
         return all(
-            could_be_pair(y)
-            and y.shape == z.shape
-            and (_turned(y) - z).double().norm()
-            <= max(1e-4, 8 * torch.finfo(y.dtype).eps) * z.double().norm()
-            for y, z in zip(plain, turned, strict=True)
+            could_be_pair(y) and _close(_turned(y), z) for y, z in zip(plain, turned, strict=True)
         )
+
+    def ignores_phase(self) -> bool:
+        """Whether f(c z) = f(z) for |c| = 1, as for a norm over the pair axis."""
+        plain, turned = self._run(_noise), self._run(lambda x: _turned(_noise(x)))
+        return all(map(_close, plain, turned))
 
     def selects_one_part(self) -> bool:
         """Whether each result holds only real parts or only imaginary ones, as `x[..., 0]` does."""

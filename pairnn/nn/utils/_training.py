@@ -67,7 +67,9 @@ def fold_parameters(model: nn.Module) -> nn.Module:
 
     A weight `(out, in, *K, 2)` is stored as `(out, 2 in prod(K))`; biases and the parameters of
     norms and activations are stored as vectors. So `p.ndim == 2` picks the matrices, as it does in
-    a real network. Layers see their usual shapes, and the outputs do not change.
+    a real network. Layers see their usual shapes, and the outputs do not change. Only pairnn's
+    layers are folded, sparse embeddings aside: a shape cannot tell whether a parameter of your own
+    is a pair.
 
     Call it before making the optimizer. It uses `torch.nn.utils.parametrize`, so the state dict's
     keys become `parametrizations.weight.original`; `remove_parametrizations` brings them back.
@@ -81,6 +83,7 @@ def fold_parameters(model: nn.Module) -> nn.Module:
         (entry, _Fold(entry.parameter.shape, entry.is_matrix))
         for entry in _entries(model)
         if isinstance(entry.layer, Layer) and entry.parameter.ndim > 1 and not entry.is_folded
+        if not getattr(entry.layer, "sparse", False)  # a sparse gradient cannot be reshaped
     ]
     for entry, fold in todo:
         entry.parameter.grad = None
@@ -93,7 +96,8 @@ def param_groups(model: nn.Module, weight_decay: float) -> list[dict[str, Any]]:
     """Two optimizer groups: the weights, with `weight_decay`, and the rest, with none.
 
     The rest are biases, the parameters of norms, and per-channel gains and slopes. The usual test
-    for those, `p.ndim <= 1`, misses a pair bias `(C, 2)`. Frozen parameters are left out.
+    for those, `p.ndim <= 1`, misses a pair bias `(C, 2)`. Frozen parameters are left out. A parameter
+    of your own is spared if it has "bias" in its name or fewer than two axes.
 
     Example:
         >>> model = torch.nn.Sequential(pnn.Linear(4, 8), pnn.BatchNorm1d(8))

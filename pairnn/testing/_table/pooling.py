@@ -12,7 +12,7 @@ from torch.nn import functional as F
 import pairnn.nn as pnn
 
 from .._record import Record
-from .._samples import BATCH, Input, Sample, built, pair, sample
+from .._samples import BATCH, Input, Sample, Shape, built, pair, sample
 from ._common import SIZES, on_parts
 
 _OPTIONS = (
@@ -53,7 +53,7 @@ def _record(name: str, functional: str, reference: Callable[..., Any], *samples:
 
 def _of_rank(n: int) -> list[Record]:
     x, unbatched = pair(BATCH, 3, *SIZES[n]), pair(2, *SIZES[n])
-    small = (BATCH, 3, *(3, 2, 2)[:n])
+    small: Shape = (BATCH, 3, *(3, 2, 2)[:n])
     pooled = pair(*small), Input("constant", small, _distinct_indices)
     divisor = {"divisor_override": 3} if n > 1 else {}
     return [

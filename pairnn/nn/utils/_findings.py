@@ -1,8 +1,63 @@
-"""What `audit` says about a stock operation that mistreats pair tensors."""
+"""What `audit` reports: where a mistake is, what it does, and what to use."""
 
 from __future__ import annotations
 
 import re
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import nn
+
+_TORCH, _PAIRNN = Path(torch.__file__).parent, Path(__file__).parents[2]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """An operation that silently treats a pair tensor wrongly.
+
+    Attributes:
+        operation: The function's name, such as `"dropout"` or `"mul"`.
+        module: The module that called it: its path in the model, and its class.
+        source: The nearest `file:line` outside torch and pairnn.
+        problem: What the operation does to a pair tensor.
+        fix: What to use.
+    """
+
+    operation: str
+    module: str
+    source: str
+    problem: str
+    fix: str
+
+    def __str__(self) -> str:
+        place = ", ".join(filter(None, (self.module, self.source)))
+        return f"{self.operation} in {place}: {self.problem}. Use {self.fix}."
+
+
+def label(path: str, module: nn.Module) -> str:
+    return f"{path or 'the model'} ({type(module).__name__})"
+
+
+def _callers() -> list[tuple[Path, int | None]]:
+    """The calls that led here, the innermost first, without torch's and the audit's own."""
+    frames = [(Path(frame.filename), frame.lineno) for frame in traceback.extract_stack()][::-1]
+    return [
+        f
+        for f in frames
+        if not f[0].is_relative_to(_TORCH) and f[0].parent != Path(__file__).parent
+    ]
+
+
+def called_by_a_layer() -> bool:
+    """Whether pairnn's own layers make the current call. They address the pair axis on purpose."""
+    return _callers()[0][0].is_relative_to(_PAIRNN / "nn")
+
+
+def source() -> str:
+    return next((f"{file}:{n}" for file, n in _callers() if not file.is_relative_to(_PAIRNN)), "")
+
 
 _SPECIFIC = {
     "dropout.*|.*alpha_dropout": (
@@ -20,6 +75,12 @@ _SPECIFIC = {
         "pairnn.mul for two pairs, pairnn.scale for a real factor",
     ),
     "(true|r)?div": ("it divides part by part", "pairnn.div"),
+    "[gs]etitem": (
+        "the index reaches the pair axis",
+        "one more `:` at its end, as in x[..., :3, :]",
+    ),
+    "conj(_physical)?": ("it does nothing to a float tensor", "pairnn.conj"),
+    "real": ("it returns both parts", "pairnn.real"),
     "square": ("it squares each part", "pairnn.abs_square, or pairnn.mul(z, z)"),
     "concat(enate)?": ("it joins along the pair axis", "pairnn.cat"),
     "interpolate|upsample.*": (
