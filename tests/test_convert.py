@@ -283,7 +283,7 @@ EXPRESSIONS = """
     x[..., 0] + x[:, :, :, -1] + x[0, ..., None, 1].squeeze(-1) + x[[1, 0]].unbind(-1)[1]
     torch.cat(x.chunk(2, -1)[::-1], -1) + torch.stack(x.split(1, -1), -1).squeeze(-2).cumsum(-1)
     x.narrow(-1, 1, 1).expand(-1, -1, -1, 2) + x[:1].repeat(2, 1, 1, 1) + x[:1].expand_as(x)
-    x.gather(-1, x.argmin(-1, keepdim=True)).unsqueeze(-1).swapaxes(0, -1).view_as(x[..., 0])
+    x.gather(-1, x.argmin(-1, keepdim=True)).unsqueeze(-1).swapaxes(3, -1).view_as(x[..., 0])
     x @ x.mT + torch.einsum("...ij,...kj->...ik", x, x) + torch.bmm(x[0], x[0].mT)
     torch.where(x > 0, x, 2.0) + x.masked_fill(x.ge(1), -1) + torch.where(x < 0, 1.0, x.detach())
     x.new_ones(2) + torch.ones_like(x) + torch.zeros(x.shape, dtype=x.dtype) + torch.ones(2)

@@ -222,8 +222,10 @@ def peer_layers(source):
 def test_checkpoints_of_the_libraries_themselves(source):
     def network(layer):
         norm = [] if source == "torch" else [layer("BatchNorm2d")(4)]
-        up = layer("ConvTranspose2d")(4, 2, 2, bias=True)
-        return nn.Sequential(layer("Conv2d")(3, 4, 3), *norm, up, layer("Linear")(5, 3))
+        # cplxmodule's transposed convolution does not run on current torch.
+        up = "Conv2d" if source == "cplxmodule" else "ConvTranspose2d"
+        last = layer(up)(4, 2, 1, bias=True), layer("Linear")(4, 3)
+        return nn.Sequential(layer("Conv2d")(3, 4, 3), *norm, *last)
 
     def run(z):
         if source != "cplxmodule":

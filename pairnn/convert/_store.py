@@ -197,9 +197,10 @@ def recipe_of(model: nn.Module) -> Recipe:
     actual, shapes = _structure(model), shapes_of(model.state_dict())
 
     def distance(name: str) -> int:
+        """The number of keys and of sizes that differ. `zip` leaves out the pair axes."""
         real = usual_shapes(name)
-        logical = {key: shape[: len(real.get(key, ()))] for key, shape in shapes.items()}
-        return len(real.items() ^ logical.items())
+        sizes = (zip(real[key], shapes[key], strict=False) for key in real.keys() & shapes.keys())
+        return len(real.keys() ^ shapes.keys()) + sum(a != b for both in sizes for a, b in both)
 
     recipe = Recipe.matching(min(names, key=distance), shapes)
     differences: list[list[str]] = []

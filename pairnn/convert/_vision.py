@@ -64,6 +64,12 @@ def _heads(qkv: Pair, heads: int) -> tuple[Pair, ...]:
     return qkv.unflatten(2, (3, heads, -1)).permute(2, 0, 3, 1, 4, 5).unbind(0)
 
 
+def _join_heads(output: Pair) -> Pair:
+    """`(B, heads, L, d, 2)` as `(B, L, heads d, 2)`."""
+    # Without the copy this is a view of the fused kernel's output, which ONNX export cannot follow.
+    return output.transpose(1, 2).clone(memory_format=torch.contiguous_format).flatten(2, 3)
+
+
 def _position_bias(table: RealTensor, index: Tensor, length: int) -> RealTensor:
     """`(heads, L, L)`, from a table `(offsets, heads)` and the offset between every two places."""
     return table[index.flatten()].unflatten(0, (length, length)).permute(2, 0, 1)
@@ -88,7 +94,7 @@ class GridAttention(Layer):
         table, index = self.relative_position_bias_table, self.relative_position_index
         bias = _position_bias(table, index, input.shape[2])
         output = P.scaled_dot_product_attention(query, key, value, bias, scale=self.scale_factor)
-        return self.merge(output.transpose(1, 2).reshape(input.shape))
+        return self.merge(_join_heads(output).reshape(input.shape))
 
 
 def _windows(x: Tensor, window: list[int]) -> Tensor:
@@ -145,7 +151,7 @@ class WindowAttention(Layer):
         query, key, value, scale = self._project(windows.flatten(3, 4).flatten(0, 2))
         p = self.attention_dropout if self.training else 0.0
         output = P.scaled_dot_product_attention(query, key, value, bias, p, scale=scale)
-        output = self.proj(output.transpose(1, 2).flatten(2, 3))
+        output = self.proj(_join_heads(output))
         output = P.dropout(output, self.dropout, self.training)
         output = output.reshape(windows.shape).transpose(2, 3).reshape(x.shape)
         if any(shifts):
