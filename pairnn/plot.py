@@ -192,7 +192,8 @@ def _draw_key(ax: Axes, vmax: float, decibels: float | None) -> None:
     from matplotlib import transforms
 
     # Measured in inches from the right edge, so that the labels fit beside an image of any shape.
-    inches = ax.figure.dpi_scale_trans + transforms.ScaledTranslation(1, 0, ax.transAxes)
+    edge = transforms.ScaledTranslation(1, 0, transforms.BboxTransformTo(ax.bbox))
+    inches = ax.figure.dpi_scale_trans + edge
     beside = transforms.blended_transform_factory(inches, ax.transAxes)
     key = ax.inset_axes((0.2, 0, 0.5, 1), transform=beside)
 
