@@ -3,6 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 DEVICE ?= cpu
 DTYPE ?= float32
+OUT ?= notebooks
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest -q -n 2 --dist worksteal --device $(DEVICE)
 
@@ -30,6 +31,10 @@ bench: $(VENV)/.peers  ## time pairnn beside native complex and its peers
 
 docs: $(VENV)/.dev  ## build the manual into site/
 	$(BIN)/mkdocs build --strict
+
+notebooks: $(VENV)/.dev  ## run the tutorials; OUT=build/notebooks leaves the stored outputs alone
+	$(BIN)/python -m nbconvert --to notebook --execute --ExecutePreprocessor.record_timing=False \
+		--output-dir $(OUT) notebooks/*.ipynb
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

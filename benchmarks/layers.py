@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib.util
 import runpy
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -28,9 +28,13 @@ TOKENS = Library(FLOOR, {}, lambda z: torch.view_as_real(z).flatten(-2).clone())
 FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
+@lru_cache(maxsize=3)
+def _noise(shape: Shape, seed: int) -> Tensor:
+    return torch.randn(shape, dtype=torch.complex64, generator=torch.Generator().manual_seed(seed))
+
+
 def signal(shape: Shape, settings: Settings, channels_last: bool, seed: int = 0) -> Tensor:
-    generator = torch.Generator().manual_seed(seed)
-    z = torch.randn(shape, dtype=torch.complex64, generator=generator).to(settings.device)
+    z = _noise(shape, seed).to(settings.device, copy=True)
     return z.movedim(1, -1).contiguous().movedim(-1, 1) if channels_last else z
 
 
@@ -51,7 +55,7 @@ def both_passes(
     leaves += module.parameters()
     with settings.autocast():
         output = module(*inputs)
-    incoming = [torch.randn_like(y) for y in tensors_of(output)]
+    incoming = [y.detach().clone() for y in tensors_of(output)]
 
     def step() -> None:
         with settings.autocast():
@@ -195,7 +199,13 @@ def nonlinear(s: Settings) -> Iterator[Job]:
         ("whiten", peers),
     ):
         ours = {OURS: (PAIRNN, partial(pnn.LayerNorm, 256, mode=mode))}
-        yield _job(f"LayerNorm, {mode} {tokens}", 2, [tokens], ours | others | floor, s)
+        yield _job(
+            f"LayerNorm, {mode} {tokens}",
+            2 if mode == "circular" else None,
+            [tokens],
+            ours | others | floor,
+            s,
+        )
     heads = (4, 4, 1024, 32)
     theirs = partial(ct.ScaledDotProductAttention, 32**0.5, 0.0, partial(nn.Softmax), "real")
     contestants = (

@@ -85,7 +85,12 @@ PEERS = [
     ),
     Library(
         "torchcvnn",
-        _named(cv, _COMMON) | {"Conv2d": _NATIVE["Conv2d"], "ModReLU": _torchcvnn_modrelu},
+        _named(cv, _COMMON)
+        | {
+            "AvgPool2d": _each_part(nn.AvgPool2d),
+            "Conv2d": _NATIVE["Conv2d"],
+            "ModReLU": _torchcvnn_modrelu,
+        },
     ),
     Library(
         "cplxmodule",

@@ -122,7 +122,9 @@ def test_polar_joins_an_autocast_magnitude_to_a_float32_phase():
 @pytest.mark.parametrize("args", [(False,), (True,), (0, False), (1, True, True)])
 def test_a_flag_is_never_taken_for_a_dim(name, args):
     z = torch.randn(3, 2, dtype=torch.complex64)
-    assert_close(getattr(pairnn, name)(pairnn.from_complex(z), *args), getattr(torch, name)(z, *args))
+    assert_close(
+        getattr(pairnn, name)(pairnn.from_complex(z), *args), getattr(torch, name)(z, *args)
+    )
     with pytest.raises(TypeError, match="True"):
         pairnn.sum(pairnn.from_complex(z), True)
 

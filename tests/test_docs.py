@@ -1,6 +1,8 @@
 """The Python examples in the README and the manual run, page by page, and the demo learns."""
 
 import re
+import sys
+import types
 from pathlib import Path
 
 import pytest
@@ -24,7 +26,8 @@ PAGES = [
 def test_examples(page, tmp_path, monkeypatch):
     """Examples state their results with `assert`."""
     monkeypatch.chdir(tmp_path)
-    text, names = page.read_text(), {"__name__": "example"}
+    monkeypatch.setitem(sys.modules, "example", types.ModuleType("example"))  # for pickle
+    text, names = page.read_text(), vars(sys.modules["example"])
     for block in BLOCK.finditer(text):
         padding = "\n" * text.count("\n", 0, block.start(1))  # so that a traceback names the line
         exec(compile(padding + block[1], page, "exec"), names)
@@ -57,11 +60,12 @@ def test_the_demo_network_keeps_the_rules():
 
 
 @pytest.mark.parametrize(
-    ("options", "goal"), [(["--steps", "200"], -24), pytest.param([], -38, marks=pytest.mark.slow)]
+    ("options", "goal"), [(["--steps", "200"], -35), pytest.param([], -38, marks=pytest.mark.slow)]
 )
 def test_the_demo(options, goal, capsys):
     assert main(["demo", *options]) == 0
     output = capsys.readouterr().out
-    assert "-19.7" in output  # the published score of a plain gain
+    gain = float(re.search(r"gain scores (\S+) dB", output)[1])
+    assert gain == pytest.approx(-19.7, abs=0.05)  # the published figure
     score = re.fullmatch(r"test NMSE: (-\d+\.\d\d) dB, \d+ parameters", output.splitlines()[-1])
     assert float(score[1]) <= goal

@@ -173,7 +173,7 @@ class Allocations(TorchDispatchMode):
 
 @pytest.mark.parametrize(("centered", "count"), [(False, 1), (True, 2)])
 def test_the_kernel_route_makes_no_needless_copy(centered, count):
-    x = torch.randn(16, 6, 9, 2, requires_grad=True)
+    x = torch.randn(32, 6, 9, 2, requires_grad=True)
     with Allocations() as allocations:
         fft.fft2(x, centered=centered)
     assert allocations.sizes.count(x.nbytes) == count

@@ -16,49 +16,61 @@ from tqdm import trange
 import pairnn
 import pairnn.nn as pnn
 
-STEPS, BATCH, WINDOW, LEARNING_RATE = 3000, 8, 512, 0.02
+STEPS, BATCH, WINDOW, LEARNING_RATE = 2000, 8, 256, 0.02
+LEVEL = 0.316  # the recordings' RMS magnitude
 
 
 class Amplifier(nn.Module):
     """Maps I/Q samples `(N, 1, L, 2)` to the amplifier's output, looking 16 samples ahead."""
 
-    def __init__(self, filters: int = 10, hidden: int = 32) -> None:
+    def __init__(self, bands: int = 8, hidden: int = 24) -> None:
         super().__init__()
-        # Each filter looks half its length ahead: 10 + 6 on one path, and 16 on the other.
-        self.analyse = pnn.Conv1d(1, filters, 21, padding="same", bias=False)
+        # The linear response, with room for an echo: 56 samples back and 16 ahead.
+        self.pad = pnn.ZeroPad1d((56, 16))
+        self.linear = pnn.Conv1d(1, 1, 73, bias=False)
+        # The distortion: a bank of filters, each with a complex gain that the envelopes set.
+        self.analyse = pnn.Conv1d(1, bands, 9, padding="same", bias=False)
         self.gains = nn.Sequential(
-            nn.Linear(filters, hidden), nn.GELU(), nn.Linear(hidden, 2 * filters)
+            *(nn.Conv1d(bands, hidden, 1), nn.GELU()),
+            *(nn.Conv1d(hidden, hidden, 1), nn.GELU()),
+            nn.Conv1d(hidden, 2 * bands, 1),
         )
-        self.combine = pnn.Conv1d(filters, 1, 13, padding="same", bias=False)
-        self.linear = pnn.Conv1d(1, 1, 33, padding="same", bias=False)
+        self.combine = pnn.Conv1d(bands, 1, 13, padding="same", bias=False)
+
+        with torch.no_grad():  # start near a plain wire, with each band a different delay
+            pnn.init.zeros_(self.linear.weight)[0, 0, 56, 0] = 1
+            self.analyse.weight.mul_(0.2)[range(bands), 0, range(bands), 0] += 1
+            self.combine.weight.mul_(0.1)
 
     def forward(self, x: Tensor) -> Tensor:
-        bands = self.analyse(x)  # (N, filters, L, 2)
-        envelopes = pairnn.abs(bands)  # (N, filters, L), real
-        gains = pairnn.from_channels(self.gains(envelopes.mT).mT)  # (N, filters, L, 2)
-        return self.combine(pairnn.mul(gains, bands)) + self.linear(x)
+        bands = self.analyse(x)  # (N, bands, L, 2)
+        envelopes = pairnn.abs(bands) / LEVEL - 1  # (N, bands, L), real
+        gains = pairnn.from_channels(self.gains(envelopes))  # (N, bands, L, 2)
+        return self.linear(self.pad(x)) + self.combine(pairnn.mul(gains, bands))
 
 
 def train(model: nn.Module, x: Tensor, y: Tensor, steps: int) -> None:
     """Fit random windows of one long recording, with a stock optimizer and schedule."""
     optimizer = torch.optim.AdamW(model.parameters(), LEARNING_RATE, betas=(0.9, 0.99))
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, LEARNING_RATE, total_steps=steps)
-    # A window's edges lack the samples that caused them, as a recording's do. Weighting them down
-    # to about their share of a recording teaches the filters not to ring there.
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimizer, lambda step: min(10 * (step + 1), steps - step) / steps
+    )
+    # A window's edges lack the samples that caused them, as a recording's do. A small weight
+    # teaches the filters not to ring there, without letting the edges rule the fit.
     weights = torch.ones(WINDOW)
-    weights[:16] = weights[-16:] = 0.03
-    power = pairnn.abs_square(y).mean()
+    weights[:32] = weights[-16:] = 0.02
+    power = weights.mean() * pairnn.abs_square(y).mean()
     progress = trange(steps, desc="training", unit="step")
     for step in progress:
         windows = torch.randint(len(x) - WINDOW, (BATCH, 1, 1)) + torch.arange(WINDOW)
-        output, target = model(x[windows]), y[windows]
-        loss = (weights * pnn.functional.mse_loss(output, target, reduction="none")).mean()
+        errors = pairnn.abs_square(model(x[windows]) - y[windows])
+        loss = ((weights * errors).mean() / power).log10()  # so gradients keep their size
         optimizer.zero_grad()
-        loss.log().backward()  # in decibels, gradients keep their size as the error falls
+        loss.backward()
         optimizer.step()
         schedule.step()
         if step % 50 == 0:
-            progress.set_postfix_str(f"NMSE {10 * (loss / power).log10().item():.1f} dB")
+            progress.set_postfix_str(f"NMSE {10 * loss.item():.1f} dB")
 
 
 @torch.no_grad()
@@ -74,9 +86,8 @@ def run(args: argparse.Namespace) -> int:
     x, y = pairnn.data.amplifier("train")
     print(f"{len(x):,} measured samples of a 3.5 GHz power amplifier (OpenDPD, Apache-2.0)")
 
-    gain = pnn.Scale(
-        1, init=pairnn.to_complex(pairnn.div(pairnn.vdot(x, y), pairnn.vdot(x, x))).item()
-    )
+    best_fit = pairnn.div(pairnn.vdot(x, y), pairnn.vdot(x, x))
+    gain = pnn.Scale(1, init=pairnn.to_complex(best_fit).item())
     print(f"a plain complex gain scores {score(gain, 'test'):.2f} dB on the test split")
 
     model = Amplifier()

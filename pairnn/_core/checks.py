@@ -34,7 +34,8 @@ def check_pair(op: str, name: str, x: object) -> None:
         raise TypeError(f"{wanted}, but has dtype {x.dtype}. Convert it with .float().")
     raise ValueError(
         f"{wanted}, but has shape {tuple(x.shape)}. "
-        "If it holds real values, convert it with pairnn.from_real."
+        "If it holds real values, convert it with pairnn.from_real"
+        + (", or multiply by it with pairnn.scale." if op == "mul" else ".")
     )
 
 
@@ -59,10 +60,14 @@ def check_dtype(op: str, dtype: torch.dtype | None) -> None:
 
 def check_same_dtype(op: str, **tensors: Tensor | None) -> None:
     """Refuse mixed dtypes, as torch's matrix products do outside autocast."""
-    given = [(name, x) for name, x in tensors.items() if x is not None]
-    first_name, first = given[0]
-    for name, x in given[1:]:
-        if x.dtype != first.dtype and not autocast_enabled(first):
+    first_name, first = next(iter(tensors.items()))
+    for name, x in tensors.items():
+        if (
+            x is not None
+            and first is not None
+            and x.dtype != first.dtype
+            and not autocast_enabled(x)
+        ):
             raise TypeError(
                 f"{op}: `{first_name}` has dtype {first.dtype} but `{name}` has {x.dtype}. "
                 "Convert one of them with .to(dtype)."
@@ -71,7 +76,7 @@ def check_same_dtype(op: str, **tensors: Tensor | None) -> None:
 
 def autocast_enabled(x: Tensor) -> bool:
     """Whether autocast is on for the device of `x`."""
-    return not x.is_meta and torch.is_autocast_enabled(x.device.type)
+    return not x.is_meta and torch.is_autocast_enabled("cpu" if x.is_cpu else x.device.type)
 
 
 def check_broadcast(op: str, **shapes: Sequence[int]) -> None:
@@ -107,10 +112,11 @@ def check_rank(op: str, x: Pair, ranks: Collection[int], name: str = "input") ->
 
 def check_size(op: str, x: Pair, dim: int, size: int, what: str, name: str = "input") -> None:
     """Check that logical axis `dim` holds `size` of `what` ("channels", "features")."""
-    shape = logical_shape(x)
-    if not -len(shape) <= dim < len(shape) or shape[dim] != size:
+    rank = x.ndim - 1
+    if not -rank <= dim < rank or x.shape[dim % rank] != size:
         raise ValueError(
-            f"{op}: `{name}` must have {size} {what} at dim {dim}, but has logical shape {shape}."
+            f"{op}: `{name}` must have {size} {what} at dim {dim}, "
+            f"but has logical shape {logical_shape(x)}."
         )
 
 
@@ -173,9 +179,10 @@ def check_divisible(op: str, name: str, value: int, divisor_name: str, divisor: 
 
 def per_axis(op: str, name: str, value: Ints, rank: int, minimum: float = 1) -> tuple[int, ...]:
     """Expand one integer, or check a sequence, to one integer for each of `rank` axes."""
-    values = tuple(value) if isinstance(value, Sequence) else (value,)
+    values = tuple(value) if isinstance(value, (tuple, Sequence)) else (value,)
     if len(values) not in (1, rank):
         raise ValueError(f"{op}: `{name}` must be one integer or {rank}, but got {value!r}.")
     for item in values:
-        check_counts(op, minimum, **{name: item})
+        if type(item) is not int or item < minimum:
+            check_counts(op, minimum, **{name: item})
     return values * (rank // len(values))

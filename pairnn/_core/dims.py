@@ -10,7 +10,7 @@ from .types import Ints
 
 def resolve_dim(op: str, dim: int, rank: int) -> int:
     """Return `dim` as a non-negative index among `rank` logical axes."""
-    if not isinstance(dim, (int, Integral)) or isinstance(dim, bool):
+    if type(dim) is not int and (isinstance(dim, bool) or not isinstance(dim, Integral)):
         raise TypeError(f"{op}: a dim must be an integer, but got {dim!r}.")
     if not -rank <= dim < rank:
         valid = f"expected {-rank} to {rank - 1}" if rank else "a single pair has no axes"
@@ -25,7 +25,9 @@ def resolve_dims(op: str, dims: Ints | None, rank: int) -> tuple[int, ...]:
     """Resolve one dim or several, keeping their order. `None` means every logical axis."""
     if dims is None:
         return tuple(range(rank))
-    given = dims if isinstance(dims, Sequence) else (dims,)
+    if type(dims) is int:
+        return (resolve_dim(op, dims, rank),)
+    given = dims if isinstance(dims, (tuple, Sequence)) else (dims,)
     resolved = tuple([resolve_dim(op, dim, rank) for dim in given])
     if len(set(resolved)) != len(resolved):
         raise ValueError(f"{op}: dims {tuple(given)} name the same axis twice.")

@@ -32,20 +32,33 @@ def aligned(x: Pair) -> Pair:
     return x.clone(memory_format=torch.contiguous_format)
 
 
+def view_complex(x: Pair) -> Tensor:
+    """`as_complex` for a fast path, which is known to run in eager mode."""
+    try:
+        return torch.view_as_complex(x)
+    except RuntimeError:  # rare, and asking first would slow every small call
+        return torch.view_as_complex(aligned(x))
+
+
+def view_pair(z: Tensor) -> Pair:
+    """`as_pair` for a fast path, which is known to run in eager mode."""
+    z = z.resolve_conj() if z.is_conj() else z
+    if not z.requires_grad:
+        return torch.view_as_real(z)
+    if z.numel() <= 1024:  # negating twice aligns the gradient too, for less than a Function costs
+        return torch.view_as_real(z).neg().neg_()
+    return _AsPair.apply(z)
+
+
 def as_complex(x: Pair) -> Tensor:
     """A float32 or float64 pair tensor as a complex one; in eager mode, a view where possible."""
-    if is_eager(x):
-        return torch.view_as_complex(aligned(x))
     # A traced graph cannot know its input's offset, and Inductor removes a defensive clone.
-    return torch.complex(*x.unbind(-1))
+    return view_complex(x) if is_eager(x) else torch.complex(*x.unbind(-1))
 
 
 def as_pair(z: Tensor) -> Pair:
-    """A complex *intermediate* as a pair tensor; in eager mode, without a copy."""
-    if not is_eager(z):
-        return join(z.real, z.imag)
-    z = z.resolve_conj()
-    return _AsPair.apply(z) if z.requires_grad else torch.view_as_real(z)
+    """A complex *intermediate* as a pair tensor; in eager mode, without a copy of a large one."""
+    return view_pair(z) if is_eager(z) else join(z.real, z.imag)
 
 
 class _AsPair(torch.autograd.Function):
@@ -90,7 +103,8 @@ def block_weight(weight: Pair) -> RealTensor:
 
     Each a + bi becomes the block [[a, -b], [b, a]]. The result is channels-last.
     """
-    re, im = weight.movedim(1, -2).unbind(-1)
+    # Through a flat view, the gradient gets the parameter's own strides, which DDP looks for.
+    re, im = weight.reshape(-1).view(weight.shape).movedim(1, -2).unbind(-1)
     top, bottom = torch.stack((re, -im), dim=-1), torch.stack((im, re), dim=-1)
     rows = torch.stack((top, bottom), dim=1)  # (out, 2, *K, in, 2)
     return rows.flatten(-2).flatten(0, 1).movedim(-1, 1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable
 from numbers import Number
 from typing import Any, ParamSpec, TypeVar
@@ -21,9 +22,9 @@ observers: list[Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], 
 """The last of these, if any, is handed `(function, args, kwargs)` and makes the call itself."""
 
 
-def _unless(exempt: type | tuple[type, ...], check: Check) -> Check:
+def _unless(exempt: tuple[type, ...], check: Check) -> Check:
     def check_other(op: str, name: str, value: object) -> None:
-        if not isinstance(value, exempt):
+        if isinstance(value, torch.Tensor) or not isinstance(value, exempt):  # the quick test first
             check(op, name, value)
 
     return check_other
@@ -42,20 +43,24 @@ def _check_pairs(op: str, name: str, values: object) -> None:
 _NUMBERS = (Number, torch.SymInt, torch.SymFloat)
 _CHECKS: dict[str, Check] = {
     "Pair": check_pair,
-    "Pair | None": _unless(type(None), check_pair),
+    "Pair | None": _unless((type(None),), check_pair),
     "Pair | Scalar": _unless(_NUMBERS, check_pair),
     "Sequence[Pair]": _check_pairs,
     "RealTensor": check_real,
-    "RealTensor | None": _unless(type(None), check_real),
+    "RealTensor | None": _unless((type(None),), check_real),
     "RealTensor | float": _unless(_NUMBERS, check_real),
 }
 
 
+_NEVER_PROXIES = (torch.Tensor, torch.nn.Parameter, int, type(None))
+
+
 def _find_proxy(values: Any) -> fx.Proxy | None:
     for value in values:
-        found = _find_proxy(value) if isinstance(value, (list, tuple)) else value
-        if isinstance(found, fx.Proxy):
-            return found
+        if type(value) not in _NEVER_PROXIES:
+            found = _find_proxy(value) if isinstance(value, (list, tuple)) else value
+            if isinstance(found, fx.Proxy):
+                return found
     return None
 
 
@@ -76,17 +81,21 @@ def operation(function: Callable[P, R]) -> Callable[P, R]:
     """
     op = function.__name__.lstrip("_")
     checks = tuple(
-        (position if p.kind is p.POSITIONAL_OR_KEYWORD else None, p.name, _CHECKS[p.annotation])
+        (
+            position if p.kind is p.POSITIONAL_OR_KEYWORD else sys.maxsize,
+            p.name,
+            _CHECKS[p.annotation],
+        )
         for position, p in enumerate(inspect.signature(function).parameters.values())
         if p.annotation in _CHECKS and p.kind is not p.VAR_POSITIONAL
     )
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        proxy = _find_proxy((*args, *kwargs.values()))
+        proxy = _find_proxy((*args, *kwargs.values()) if kwargs else args)
         if proxy is not None:
             return proxy.tracer.create_proxy("call_function", call, args, kwargs)
         for position, name, check in checks:
-            if position is not None and position < len(args):
+            if position < len(args):
                 check(op, name, args[position])
             elif name in kwargs:
                 check(op, name, kwargs[name])

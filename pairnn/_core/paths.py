@@ -12,6 +12,8 @@ from torch.autograd import forward_ad
 # One entry for each open `real_only` block. It is shared by all threads on purpose: autograd runs
 # an accelerator's backward pass, and so a checkpoint's recomputation, on a thread of its own.
 _real_only_blocks: list[None] = []
+_PLAIN = frozenset((Tensor, torch.nn.Parameter, type(None)))
+_WIDE = (torch.float32, torch.float64)
 
 
 @contextmanager
@@ -53,7 +55,7 @@ def is_eager(*tensors: Tensor | None) -> bool:
     # torch has no public way to ask either question; tests/test_paths.py pins both.
     if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
         return False
-    return all(x is None or type(x) in (Tensor, torch.nn.Parameter) for x in tensors)
+    return _PLAIN.issuperset(map(type, tensors))
 
 
 def use_complex_kernel(*tensors: Tensor | None) -> bool:
@@ -61,11 +63,9 @@ def use_complex_kernel(*tensors: Tensor | None) -> bool:
 
     Autocast ignores complex tensors, so a matrix product also asks `autocast_enabled`.
     """
-    return (
-        is_eager(*tensors)
-        and not _real_only_blocks
-        and all(
-            x is None or (x.dtype in (torch.float32, torch.float64) and (x.is_cpu or x.is_cuda))
-            for x in tensors
-        )
-    )
+    if _real_only_blocks or not is_eager(*tensors):
+        return False
+    for x in tensors:
+        if x is not None and not (x.dtype in _WIDE and (x.is_cpu or x.is_cuda)):
+            return False
+    return True

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .._core.checks import check_broadcast
-from .._core.layout import as_complex, as_pair, join
+from .._core.layout import join, view_complex, view_pair
 from .._core.operation import operation
 from .._core.paths import use_complex_kernel
 from .._core.precision import widen
@@ -20,7 +20,7 @@ from .operands import check_scalar, constant, operands, result_dtype
 def product(x: Pair, y: Pair) -> Pair:
     """x y, for checked operands in the working precision."""
     if use_complex_kernel(x, y):
-        return as_pair(as_complex(x) * as_complex(y))
+        return view_pair(view_complex(x) * view_complex(y))
     (a, b), (c, d) = x.unbind(-1), y.unbind(-1)
     return join(a * c - b * d, a * d + b * c)
 
@@ -28,7 +28,7 @@ def product(x: Pair, y: Pair) -> Pair:
 def quotient(x: Pair, y: Pair) -> Pair:
     """x / y, for checked operands in the working precision."""
     if use_complex_kernel(x, y):
-        return as_pair(as_complex(x) / as_complex(y))
+        return view_pair(view_complex(x) / view_complex(y))
     a, b = x.unbind(-1)
     c, d, size = rescaled(y)  # the textbook's c^2 + d^2 overflows from 2e19, and vanishes too
     c, d = [torch.where(part.isinf(), part.detach().sign(), part) for part in (c, d)]
@@ -85,7 +85,7 @@ def mul(input: Pair | Scalar, other: Pair | Scalar) -> Pair:
     ):
         if input.shape != other.shape:
             check_broadcast("mul", input=input.shape[:-1], other=other.shape[:-1])
-        return as_pair(as_complex(input) * as_complex(other))
+        return view_pair(view_complex(input) * view_complex(other))
     (x, y), dtype = operands("mul", input=input, other=other)
     return product(x, y).to(dtype)
 

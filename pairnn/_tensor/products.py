@@ -16,7 +16,7 @@ from .._core.checks import (
     logical_shape,
 )
 from .._core.dims import resolve_dims
-from .._core.layout import as_complex, as_pair, join
+from .._core.layout import join, view_complex, view_pair
 from .._core.operation import operation
 from .._core.paths import use_complex_kernel
 from .._core.types import Pair, RealTensor
@@ -68,7 +68,7 @@ def matmul(input: Pair, other: Pair) -> Pair:
     if input.ndim > 3 and other.ndim > 3:
         check_broadcast("matmul", input=input.shape[:-3], other=other.shape[:-3])
     if _use_complex_product(input, other):
-        return as_pair(as_complex(input) @ as_complex(other))
+        return view_pair(view_complex(input) @ view_complex(other))
     matrix = other if other.ndim > 2 else other.unsqueeze(1)
     blocks = _times_one_and_i(matrix, -3).flatten(-2).flatten(-3, -2)  # (*, 2k, 2n)
     result = input.flatten(-2) @ blocks
@@ -78,7 +78,7 @@ def matmul(input: Pair, other: Pair) -> Pair:
 def _contract(x: Pair, y: Pair, x_term: Term, y_term: Term, output: Term) -> Pair:
     if _use_complex_product(x, y):
         equation = subscripts.spell([x_term, y_term], output)
-        return as_pair(torch.einsum(equation, as_complex(x), as_complex(y)))
+        return view_pair(torch.einsum(equation, view_complex(x), view_complex(y)))
     equation = subscripts.spell([[*x_term, "in"], [*y_term, "in", "out"]], [*output, "out"])
     return torch.einsum(equation, x, _times_one_and_i(y, -2))
 

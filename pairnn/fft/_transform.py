@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
+import torch
 from torch import Tensor
 
 from .._core.checks import check_choice, check_counts
 from .._core.dims import resolve_dims
+from .._core.layout import view_complex, view_pair
 from .._core.paths import use_complex_kernel
 from .._core.precision import widen
 from .._core.types import Ints
@@ -83,6 +85,12 @@ def transform(
 ) -> Tensor:
     """`torch.fft.fftn`, `ifftn`, `rfftn` or `irfftn`, by `kind`. Errors name `op`."""
     check_choice(op, "norm", norm, NORMS)
+    plain = kind in ("fft", "ifft") and s is None and dim is not None and not (centered or verify)
+    if plain and use_complex_kernel(input) and input.numel() > 0:  # the commonest call, kept short
+        kernel = torch.fft.fftn if kind == "fft" else torch.fft.ifftn
+        dims = resolve_dims(op, dim, input.ndim - 1)
+        if dims:
+            return view_pair(kernel(view_complex(input), None, dims, norm))
     dims, sizes = _axes_and_sizes(op, kind, input, s, dim)
     if not dims:
         return input.clone()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -20,13 +21,19 @@ class Layer(nn.Module):
     """
 
     _options: tuple[str, ...] = ()
-    """The attributes that `repr` shows."""
+    """The attributes that `repr` shows, unless they have their defaults."""
 
     def extra_repr(self) -> str:
         values = {name: getattr(self, name) for name in self._options}
         if "bias" in values and not isinstance(values["bias"], bool):
             values["bias"] = values["bias"] is not None
-        return ", ".join(f"{name}={value!r}" for name, value in values.items())
+        arguments = inspect.signature(type(self).__init__).parameters
+        shown = []
+        for name, value in values.items():
+            default = arguments[name].default if name in arguments else inspect.Parameter.empty
+            if any(item != default for item in (value if isinstance(value, tuple) else (value,))):
+                shown.append(f"{name}={value!r}")
+        return ", ".join(shown)
 
     def _parameter(self, *shape: int, device: Device, dtype: torch.dtype | None) -> nn.Parameter:
         """An uninitialised parameter of this stored shape."""

@@ -138,7 +138,7 @@ def func(case: Case) -> None:
         assert_gradients("vmap of grad", [g[1] for g in mapped], wanted, tolerance(case))
         tangents = tuple(direction(x) for x in primals)
         slope = torch.func.jvp(loss, primals, tangents)[1]
-    terms = torch.cat([(g * direction(g)).real.flatten() for g in wanted])
+    terms = torch.cat([(g.detach() * direction(g)).real.flatten() for g in wanted])
     assert_close("jvp", [slope], [terms.sum()], tolerance(case), floor=float(terms.abs().sum()))
 
 

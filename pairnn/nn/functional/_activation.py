@@ -11,15 +11,21 @@ from ..._core.checks import check_positive
 from ..._core.dims import resolve_dim
 from ..._core.layout import join
 from ..._core.operation import operation
+from ..._core.paths import use_complex_kernel
 from ..._core.precision import widen
 from ..._core.types import Pair, RealTensor
 from ..._tensor.modulus import magnitude, sgn
 from ._channels import along
+from ._modrelu_fast import ModReLU
 
 
 def _with_magnitude(input: Pair, radius: RealTensor) -> Pair:
     """radius u, which is 0 where z is."""
     return (sgn(widen(input)) * radius.unsqueeze(-1)).to(input.dtype)
+
+
+def _modrelu(x: Pair, bias: RealTensor) -> Pair:
+    return _with_magnitude(x, (magnitude(x) + bias).relu())
 
 
 @operation
@@ -54,7 +60,10 @@ def modrelu(input: Pair, bias: RealTensor, dim: int = 1) -> Pair:
 
     Zero stays zero, with gradient 0, whatever the sign of b.
     """
-    return _with_magnitude(input, (magnitude(input) + along("modrelu", bias, input, dim)).relu())
+    x, offset = widen(input), along("modrelu", bias, input, dim)
+    if use_complex_kernel(x, widen(bias)) and offset.ndim < x.ndim - 1:
+        return ModReLU.apply(x, offset.to(x.dtype), _modrelu).to(input.dtype)
+    return _modrelu(input, offset)
 
 
 @operation

@@ -9,11 +9,11 @@ from torch import Tensor
 
 from ..._core.checks import check_shape, check_size, logical_shape
 from ..._core.operation import operation
-from ..._core.paths import is_eager
 from ..._core.precision import widen
 from ..._core.types import Pair, RealTensor
 from ._batch_norm_fast import fast_batch_norm
-from ._norm import check_affine, check_channels, mean_over, per_channel
+from ._norm import check_affine, check_channels, has_fast_path, mean_over, per_channel
+from ._norm_fast import circular_group_norm
 from ._norm_modes import Average, Mode, centre, get_mode, rescale
 
 
@@ -91,7 +91,7 @@ def _with_running(
         return rescale(mode, x - mean, variance, weight, bias, eps)
 
     statistics = running_mean.to(x.dtype), running_var.to(x.dtype)
-    if is_eager(x, weight, bias, *statistics) and x.numel():
+    if has_fast_path(x, weight, bias):
         return fast_batch_norm(formula, mode, x, weight, bias, eps, statistics)[0]
     return formula(x, weight, bias)
 
@@ -132,7 +132,7 @@ def batch_norm(
             f"{logical_shape(input)}. Use a larger batch, or eval()."
         )
     average = mean_over([0, *range(2, x.ndim - 1)])
-    if is_eager(x, weight, bias):
+    if has_fast_path(x, weight, bias):
 
         def formula(x: Pair, weight: Tensor | None, bias: Pair | None) -> Pair:
             return normalise_channels(kind, x, weight, bias, eps, average)[0]
@@ -173,6 +173,8 @@ def instance_norm(
             "instance_norm: Expected more than 1 spatial element when training, got logical shape "
             f"{logical_shape(input)}. Use a larger input, or GroupNorm."
         )
+    if mode == "circular" and running_mean is None and has_fast_path(x, weight, bias):
+        return circular_group_norm(x, x.shape[1], weight, bias, eps).to(input.dtype)
     average = mean_over(range(2, x.ndim - 1))
     output, mean, variance = normalise_channels(kind, x, weight, bias, eps, average)
     update_running(running_mean, running_var, mean.mean(0), variance.mean(0), count, momentum)

@@ -1,9 +1,6 @@
-"""Convolution: one real channels-last call, with each complex weight as a 2x2 block."""
+"""Convolutions: their arguments, as torch takes them."""
 
 from __future__ import annotations
-
-import torch
-from torch.nn import functional as F
 
 from ..._core.checks import (
     check_choice,
@@ -16,13 +13,10 @@ from ..._core.checks import (
     check_size,
     per_axis,
 )
-from ..._core.layout import block_weight, pack_channels, unpack_channels
 from ..._core.operation import operation
 from ..._core.types import Ints, Pair
-from ..._tensor.arithmetic import conj
+from ._conv_algorithms import Options, Sizes, convolve
 from ._padding import pad
-
-Sizes = tuple[int, ...]
 
 
 def padding_widths(
@@ -66,38 +60,6 @@ def _check_tensors(
     check_same_dtype(op, input=input, weight=weight, bias=bias)
 
 
-def _convolve(
-    input: Pair,
-    weight: Pair,
-    bias: Pair | None,
-    stride: Sizes,
-    padding: Sizes,
-    dilation: Sizes,
-    output_padding: Sizes | None,
-    groups: int,
-) -> Pair:
-    """Any rank, batched or not; transposed if there is an `output_padding`."""
-    if input.ndim < weight.ndim:
-        options = stride, padding, dilation, output_padding, groups
-        return _convolve(input.unsqueeze(0), weight, bias, *options).squeeze(0)
-    if len(stride) == 1:  # torch's 1-D convolution would copy its input to channels-first
-        extra = None if output_padding is None else (0, *output_padding)
-        options = (1, *stride), (0, *padding), (1, *dilation), extra, groups
-        return _convolve(input.unsqueeze(2), weight.unsqueeze(2), bias, *options).squeeze(2)
-    x, b = pack_channels(input), None if bias is None else bias.flatten()
-    if output_padding is None:
-        convolve = F.conv2d if len(stride) == 2 else F.conv3d
-        return unpack_channels(
-            convolve(x, block_weight(weight), b, stride, padding, dilation, groups)
-        )
-    # The weight is (in, out), so its blocks are needed transposed, and those are the conjugate's.
-    blocks = block_weight(conj(weight))
-    transpose = torch.conv_transpose2d if len(stride) == 2 else torch.conv_transpose3d
-    return unpack_channels(
-        transpose(x, blocks, b, stride, padding, output_padding, groups, dilation)
-    )
-
-
 def _conv(
     rank: int,
     input: Pair,
@@ -122,7 +84,9 @@ def _conv(
     if before != after:
         surplus = tuple([a - b for a, b in zip(after, before, strict=True)])
         input = pad(input, pad_order((0,) * rank, surplus))
-    return _convolve(input, weight, bias, stride, before, dilation, None, groups)
+    return convolve(
+        input, weight, bias, Options(stride, before, dilation, False, (0,) * rank, groups)
+    )
 
 
 def _conv_transpose(
@@ -145,7 +109,9 @@ def _conv_transpose(
     padding = per_axis(op, "padding", padding, rank, minimum=0)
     output_padding = per_axis(op, "output_padding", output_padding, rank, minimum=0)
     check_output_padding(op, output_padding, stride, dilation)
-    return _convolve(input, weight, bias, stride, padding, dilation, output_padding, groups)
+    return convolve(
+        input, weight, bias, Options(stride, padding, dilation, True, output_padding, groups)
+    )
 
 
 @operation

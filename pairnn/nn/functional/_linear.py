@@ -17,7 +17,7 @@ from ..._core.checks import (
     check_size,
     logical_shape,
 )
-from ..._core.layout import as_complex, as_pair, block_weight, join
+from ..._core.layout import block_weight, join, view_complex, view_pair
 from ..._core.operation import operation
 from ..._core.paths import is_eager, use_complex_kernel
 from ..._core.precision import widen
@@ -34,13 +34,20 @@ def linear(input: Pair, weight: Pair, bias: Pair | None = None) -> Pair:
     Shapes: `input` is `(*, in, 2)`, `weight` `(out, in, 2)`, `bias` `(out, 2)`, and the result
     `(*, out, 2)`.
     """
-    check_rank("linear", weight, (2,), "weight")
-    check_size("linear", input, -1, weight.shape[1], "features")
-    check_shape("linear", "bias", bias, (weight.shape[0], 2))
-    check_same_dtype("linear", input=input, weight=weight, bias=bias)
+    shape, dtype = weight.shape, weight.dtype
+    usual = (
+        len(shape) == 3 and input.ndim > 1 and input.shape[-2] == shape[1] and input.dtype == dtype
+    )
+    if not (usual and (bias is None or (bias.shape == (shape[0], 2) and bias.dtype == dtype))):
+        check_rank(
+            "linear", weight, (2,), "weight"
+        )  # the slower checks, which can say what is wrong
+        check_size("linear", input, -1, shape[1], "features")
+        check_shape("linear", "bias", bias, (shape[0], 2))
+        check_same_dtype("linear", input=input, weight=weight, bias=bias)
     if use_complex_kernel(input, weight, bias) and not autocast_enabled(input):
-        offset = None if bias is None else as_complex(bias)
-        return as_pair(F.linear(as_complex(input), as_complex(weight), offset))
+        offset = None if bias is None else view_complex(bias)
+        return view_pair(F.linear(view_complex(input), view_complex(weight), offset))
     offset = None if bias is None else bias.flatten()
     output = F.linear(input.flatten(-2), block_weight(weight), offset)
     return output.unflatten(-1, (weight.shape[0], 2))

@@ -9,8 +9,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..._core.checks import check_rank, check_shape
+from ..._core.layout import view_complex, view_pair
 from ..._core.operation import operation
-from ..._core.paths import is_onnx_export
+from ..._core.paths import is_onnx_export, use_complex_kernel
 from ..._core.types import Ints, Pair, RealTensor
 from ..._tensor.modulus import magnitude
 from ._adaptive_windows import OutputSize, adaptive_maximum
@@ -36,7 +37,13 @@ def _maximum(
     x = input if batched else input.unsqueeze(0)
     radii: RealTensor = magnitude(x.detach())
     _, indices = pool(radii, *options, return_indices=True)
-    chosen = _flat(x).gather(1, _flat_indices(indices))
+    flat, places = _flat(x), _flat_indices(indices)
+    if use_complex_kernel(
+        x
+    ):  # both parts at once: a gather along a size-2 axis is ten times slower
+        chosen = view_pair(view_complex(flat).gather(1, places[..., 0]))
+    else:
+        chosen = flat.gather(1, places)
     output = chosen.unflatten(1, indices.shape[2:]).movedim(-2, 1)
     if not batched:
         output, indices = output.squeeze(0), indices.squeeze(0)

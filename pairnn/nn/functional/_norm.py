@@ -15,13 +15,20 @@ from ..._core.checks import (
     logical_shape,
 )
 from ..._core.operation import operation
+from ..._core.paths import is_eager, use_complex_kernel
 from ..._core.precision import widen
 from ..._core.types import Pair, RealTensor
+from ._norm_fast import circular_group_norm, circular_layer_norm
 from ._norm_modes import Average, Mode, centre, get_mode, rescale
 
 
 def mean_over(dims: Sequence[int]) -> Average:
     return lambda x: x.mean(list(dims), keepdim=True)
+
+
+def has_fast_path(x: Pair, weight: Tensor | None, bias: Pair | None) -> bool:
+    """For a widened input. The parameters may be in any precision."""
+    return use_complex_kernel(x) and is_eager(weight, bias) and x.numel() > 0
 
 
 def check_affine(
@@ -71,7 +78,10 @@ def layer_norm(
     kind = get_mode("layer_norm", mode)
     average = mean_over(_last_axes("layer_norm", input, normalized_shape))
     check_affine("layer_norm", kind, normalized_shape, weight, bias, eps)
-    centred, _ = centre(widen(input), average)
+    x = widen(input)
+    if mode == "circular" and has_fast_path(x, weight, bias):
+        return circular_layer_norm(x, len(normalized_shape), weight, bias, eps).to(input.dtype)
+    centred, _ = centre(x, average)
     variance = kind.variance(centred, average)
     return rescale(kind, centred, variance, weight, bias, eps).to(input.dtype)
 
@@ -108,10 +118,13 @@ def group_norm(
     check_counts("group_norm", num_groups=num_groups)
     check_divisible("group_norm", "channels", channels, "num_groups", num_groups)
     check_affine("group_norm", kind, (channels,), weight, bias, eps)
+    x = widen(input)
+    if mode == "circular" and has_fast_path(x, weight, bias):
+        return circular_group_norm(x, num_groups, weight, bias, eps).to(input.dtype)
     groups = (num_groups, channels // num_groups)
     weight, bias = per_channel(weight, input), per_channel(bias, input)
     weight, bias = (None if p is None else p.unflatten(0, groups) for p in (weight, bias))
     average = mean_over(range(2, input.ndim))
-    centred, _ = centre(widen(input).unflatten(1, groups), average)
+    centred, _ = centre(x.unflatten(1, groups), average)
     output = rescale(kind, centred, kind.variance(centred, average), weight, bias, eps)
     return output.flatten(1, 2).to(input.dtype)

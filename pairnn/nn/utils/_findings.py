@@ -68,7 +68,7 @@ _SPECIFIC = {
     "view|reshape": ("it merges or splits the pair axis", "pairnn.reshape or pairnn.to_channels"),
     "add|sub": (
         "it adds a real value to the imaginary part too",
-        "pairnn.add or pairnn.sub, with pairnn.from_real for a real tensor",
+        "pairnn.add or pairnn.sub (a real tensor needs pairnn.from_real first)",
     ),
     "mul": (
         "it multiplies part by part",

@@ -143,12 +143,15 @@ class Follower(TorchFunctionMode):
                 self.squares[result] = findings[0]
         elif known and name != "setitem" and not _BUILDING.fullmatch(name):
             self.mark(result, False)  # the building ones may be making a pair by hand
-        elif any(x in self.doubts for x in given) and not _BUILDING.fullmatch(name):
-            if all(x in self.doubts or x.ndim == 0 for x in given):
-                is_pair, findings = self._judge(name, func, args, kwargs)
-                for x in filter(could_be_pair, tensors_in(changed) if is_pair else ()):
-                    self.doubts[x] = [f for y in given for f in self.doubts.get(y, [])] + findings
+        elif self._only_parameters(given) and not _BUILDING.fullmatch(name):
+            is_pair, findings = self._judge(name, func, args, kwargs)
+            for x in filter(could_be_pair, tensors_in(changed) if is_pair else ()):
+                self.doubts[x] = [f for y in given for f in self.doubts.get(y, [])] + findings
         return result
+
+    def _only_parameters(self, given: list[Tensor]) -> bool:
+        with_axes = [x for x in given if x.ndim > 0]
+        return bool(with_axes) and all(x in self.doubts for x in with_axes)
 
     def _judge(
         self, name: str, function: Callable[..., Any], args: Any, kwargs: Any

@@ -55,6 +55,11 @@ def _conv_record(rank: int, layer: type) -> Record:
         built(4, 2, 3, padding=(2, 1, 0)[:rank], padding_mode="circular")(x),
         built(1, 2, 1, padding=1, padding_mode="replicate")(pair(1, *size)),
     ]
+    if rank == 2:  # large enough for the CPU's other algorithms
+        samples += [
+            built(32, 64, 3, padding=1)(pair(1, 32, 23, 23)),
+            built(8, 8, 3, groups=8)(pair(1, 8, 23, 23)),
+        ]
     covers = (f"nn.functional.conv{rank}d",)
     return Record(
         f"nn.Conv{rank}d", layer, _torch_conv, samples, covers=covers, matrix_product=True
