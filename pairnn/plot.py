@@ -48,7 +48,7 @@ def image(
         key: Whether to draw the key, to the right of the image.
         options: For `Axes.imshow`, such as `origin`, `extent` and `aspect`.
 
-    Example:
+    Examples:
         >>> ax = pairnn.plot.image(pairnn.randn(8, 8), decibels=40)  # doctest: +SKIP
     """
     check_pair("image", "z", z)
@@ -79,7 +79,7 @@ def constellation(z: Pair, ax: Axes | None = None, **options: Any) -> Axes:
     `options` are for `Axes.scatter`, such as `s`, `color` and `label`. Call it again with the same
     `ax` to lay one set of points over another.
 
-    Example:
+    Examples:
         >>> ax = pairnn.plot.constellation(pairnn.randn(500), label="noise")  # doctest: +SKIP
     """
     check_pair("constellation", "z", z)
@@ -117,7 +117,7 @@ def phase_portrait(
         device: Where the points are made; by default where a module has its parameters.
         dtype: The dtype of the points; by default that of a module's parameters.
 
-    Example:
+    Examples:
         >>> ax = pairnn.plot.phase_portrait(pnn.Cardioid())  # doctest: +SKIP
     """
     op = "phase_portrait"

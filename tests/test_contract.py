@@ -60,7 +60,7 @@ def api():
 
 
 def test_the_public_api_is_the_released_one():
-    """A line may be added, or gain optional arguments at its end: `python tests/test_contract.py`."""
+    """Only new lines and new optional arguments are allowed. Run this file to renew it."""
     assert sorted(api()) == SNAPSHOT.read_text().splitlines()
 
 
@@ -136,7 +136,7 @@ def test_importing_needs_no_optional_package():
         "onnxruntime",
         "scipy",
     }
-    code = "import sys, pairnn, pairnn.testing, pairnn._cli; pairnn.testing.table(); print(*sys.modules)"
+    code = "import sys, pairnn.testing, pairnn._cli; pairnn.testing.table(); print(*sys.modules)"
     loaded = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )

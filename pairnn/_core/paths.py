@@ -27,7 +27,7 @@ def real_only() -> Iterator[None]:
     A backward pass follows the path of its forward pass, wherever it is called. Checkpointed code
     runs its forward again during `backward()`, so call that inside the block too.
 
-    Example:
+    Examples:
         >>> with pairnn.real_only():
         ...     pairnn.mul(torch.tensor([0.0, 1.0]), torch.tensor([0.0, 1.0]))
         tensor([-1.,  0.])

@@ -48,7 +48,7 @@ def add(input: Pair | Scalar, other: Pair | Scalar, *, alpha: Scalar = 1) -> Pai
 
     Unlike `x + 1`, which changes both parts, `add(x, 1)` adds the number 1 + 0i.
 
-    Example:
+    Examples:
         >>> pairnn.add(torch.tensor([1.0, 2.0]), 1)
         tensor([2., 2.])
     """
@@ -60,7 +60,7 @@ def add(input: Pair | Scalar, other: Pair | Scalar, *, alpha: Scalar = 1) -> Pai
 def sub(input: Pair | Scalar, other: Pair | Scalar, *, alpha: Scalar = 1) -> Pair:
     """input - alpha other, with broadcasting.
 
-    Example:
+    Examples:
         >>> pairnn.sub(1j, torch.tensor([1.0, 2.0]))
         tensor([-1., -1.])
     """
@@ -72,7 +72,7 @@ def sub(input: Pair | Scalar, other: Pair | Scalar, *, alpha: Scalar = 1) -> Pai
 def mul(input: Pair | Scalar, other: Pair | Scalar) -> Pair:
     """(a + bi)(c + di) = (ac - bd) + (ad + bc)i, with broadcasting.
 
-    Example:
+    Examples:
         >>> pairnn.mul(torch.tensor([1.0, 2.0]), 1j)
         tensor([-2.,  1.])
     """
@@ -94,7 +94,7 @@ def mul(input: Pair | Scalar, other: Pair | Scalar) -> Pair:
 def div(input: Pair | Scalar, other: Pair | Scalar) -> Pair:
     """z / w = z conj(w) / |w|^2, with broadcasting, and no overflow in |w|^2.
 
-    Example:
+    Examples:
         >>> pairnn.div(torch.tensor([3e20, 4e20]), torch.tensor([4e20, 3e20]))
         tensor([0.9600, 0.2800])
     """
@@ -120,7 +120,7 @@ def addcdiv(input: Pair, tensor1: Pair, tensor2: Pair, *, value: Scalar = 1) -> 
 def reciprocal(input: Pair) -> Pair:
     """1 / z. The shape is kept.
 
-    Example:
+    Examples:
         >>> pairnn.reciprocal(torch.tensor([3.0, 4.0]))
         tensor([ 0.1200, -0.1600])
     """
@@ -132,7 +132,7 @@ def reciprocal(input: Pair) -> Pair:
 def scale(input: Pair, factor: RealTensor | float) -> Pair:
     """z r for a real r, which broadcasts against the logical shape.
 
-    Example:
+    Examples:
         >>> pairnn.scale(torch.ones(2, 2), torch.tensor([2.0, 3.0]))
         tensor([[2., 2.],
                 [3., 3.]])
@@ -157,7 +157,7 @@ def conj(input: Pair) -> Pair:
 def abs_square(input: Pair) -> RealTensor:
     """|z|^2 = a^2 + b^2, which unlike |z| is smooth at zero: `(*, 2)` to `(*)`.
 
-    Example:
+    Examples:
         >>> pairnn.abs_square(torch.tensor([3.0, 4.0]))
         tensor(25.)
     """

@@ -25,7 +25,7 @@ def from_complex(input: Tensor | NDArray[Any]) -> Pair:
     complex64 gives float32 and complex128 gives float64. The result shares a tensor's memory where
     it can, as `reshape` does. An array is copied.
 
-    Example:
+    Examples:
         >>> pairnn.from_complex(torch.tensor([1 + 2j, 3j]))
         tensor([[1., 2.],
                 [0., 3.]])
@@ -61,7 +61,7 @@ def to_complex(input: Pair) -> Tensor:
     float64 gives complex128. Every other dtype gives complex64: torch has no complex bfloat16, and
     few kernels for complex float16.
 
-    Example:
+    Examples:
         >>> pairnn.to_complex(torch.tensor([1.0, 2.0]))
         tensor(1.+2.j)
     """
@@ -72,7 +72,7 @@ def to_complex(input: Pair) -> Tensor:
 def from_real(input: RealTensor) -> Pair:
     """x + 0i: a real tensor `(*)` as a pair tensor `(*, 2)`.
 
-    Example:
+    Examples:
         >>> pairnn.from_real(torch.tensor([1.0, 2.0]))
         tensor([[1., 0.],
                 [2., 0.]])
@@ -94,7 +94,7 @@ def _check_parts(op: str, **parts: RealTensor) -> None:
 def complex(real: RealTensor, imag: RealTensor) -> Pair:
     """real + i imag, from two real tensors of one dtype whose shapes broadcast.
 
-    Example:
+    Examples:
         >>> pairnn.complex(torch.tensor([1.0, 2.0]), torch.tensor(5.0))
         tensor([[1., 5.],
                 [2., 5.]])
@@ -107,7 +107,7 @@ def complex(real: RealTensor, imag: RealTensor) -> Pair:
 def polar(abs: RealTensor, angle: RealTensor) -> Pair:
     """abs (cos angle + i sin angle), from two real tensors of one dtype whose shapes broadcast.
 
-    Example:
+    Examples:
         >>> pairnn.polar(torch.tensor(2.0), torch.tensor(0.0))
         tensor([2., 0.])
     """
@@ -137,7 +137,7 @@ def to_channels(input: Pair, dim: int = 1) -> RealTensor:
     Channel 2c is the real part of channel c, and 2c + 1 its imaginary part. On the output of a
     pairnn convolution this is a view.
 
-    Example:
+    Examples:
         >>> pairnn.to_channels(torch.tensor([[[1.0, 2.0], [3.0, 4.0]]]))
         tensor([[1., 2., 3., 4.]])
     """
@@ -151,7 +151,7 @@ def from_channels(input: RealTensor, dim: int = 1) -> Pair:
 
     This is a view of a channels-last tensor, and a copy of any other.
 
-    Example:
+    Examples:
         >>> pairnn.from_channels(torch.tensor([[1.0, 2.0, 3.0, 4.0]]))
         tensor([[[1., 2.],
                  [3., 4.]]])

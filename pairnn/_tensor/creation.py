@@ -54,7 +54,7 @@ def ones(
 ) -> Pair:
     """1 + 0i everywhere, of shape `(*size, 2)`.
 
-    Example:
+    Examples:
         >>> pairnn.ones(2)
         tensor([[1., 0.],
                 [1., 0.]])
@@ -74,7 +74,7 @@ def full(
 ) -> Pair:
     """One Python number everywhere, of shape `(*size, 2)`.
 
-    Example:
+    Examples:
         >>> pairnn.full((), 1 + 2j)
         tensor([1., 2.])
     """

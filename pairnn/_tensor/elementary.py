@@ -42,7 +42,7 @@ def _exp(a: RealTensor, b: RealTensor) -> Parts:
 def exp(input: Pair) -> Pair:
     """e^a (cos b + i sin b). The shape is kept.
 
-    Example:
+    Examples:
         >>> pairnn.exp(torch.tensor([0.0, 1.0]))
         tensor([0.5403, 0.8415])
     """
@@ -63,7 +63,7 @@ def log(input: Pair) -> Pair:
 
     The branch cut is the negative real axis, where the sign of a zero b chooses the side.
 
-    Example:
+    Examples:
         >>> pairnn.log(torch.tensor([[-1.0, 0.0], [-1.0, -0.0]]))
         tensor([[ 0.0000,  3.1416],
                 [ 0.0000, -3.1416]])
@@ -77,7 +77,7 @@ def sqrt(input: Pair) -> Pair:
 
     The branch cut is the negative real axis, where the sign of a zero b chooses the side.
 
-    Example:
+    Examples:
         >>> pairnn.sqrt(torch.tensor([[-4.0, 0.0], [-4.0, -0.0]]))
         tensor([[ 0.,  2.],
                 [ 0., -2.]])
@@ -123,7 +123,7 @@ def pow(input: Pair | Scalar, exponent: Pair | Scalar) -> Pair:
     0^0 is 1, and 0^w is 0 where Re w > 0; other powers of 0 are not finite. Where z^w has no
     derivative at zero but a value, its gradient is 0.
 
-    Example:
+    Examples:
         >>> pairnn.pow(torch.tensor([1.0, 2.0]), 2)
         tensor([-3.,  4.])
         >>> pairnn.pow(torch.tensor([0.0, 1.0]), 1j)
@@ -180,7 +180,7 @@ def tanh(input: Pair) -> Pair:
 
     Unlike the real function it is unbounded, with poles at i (pi/2 + k pi).
 
-    Example:
+    Examples:
         >>> pairnn.tanh(torch.tensor([50.0, 0.0]))
         tensor([1., 0.])
     """
@@ -197,7 +197,7 @@ def tan(input: Pair) -> Pair:
 def sigmoid(input: Pair) -> Pair:
     """1 / (1 + e^-z), with poles at i (pi + 2 k pi). The shape is kept.
 
-    Example:
+    Examples:
         >>> pairnn.sigmoid(torch.tensor([0.0, 0.0]))
         tensor([0.5000, 0.0000])
     """

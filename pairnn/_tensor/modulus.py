@@ -79,7 +79,7 @@ def has_sign_bit(x: RealTensor) -> Tensor:
 def abs(input: Pair) -> RealTensor:
     """|z|, with gradient 0 at zero: `(*, 2)` to `(*)`.
 
-    Example:
+    Examples:
         >>> pairnn.abs(torch.tensor([3e30, 4e30]))
         tensor(5.0000e+30)
     """
@@ -90,7 +90,7 @@ def abs(input: Pair) -> RealTensor:
 def angle(input: Pair) -> RealTensor:
     """arg z in [-pi, pi], and 0 with gradient 0 at zero: `(*, 2)` to `(*)`.
 
-    Example:
+    Examples:
         >>> pairnn.angle(torch.tensor([-1.0, 0.0]))
         tensor(3.1416)
     """
@@ -106,7 +106,7 @@ def angle(input: Pair) -> RealTensor:
 def sgn(input: Pair) -> Pair:
     """z / |z|, and 0 with gradient 0 at zero. The shape is kept.
 
-    Example:
+    Examples:
         >>> pairnn.sgn(torch.tensor([3.0, 4.0]))
         tensor([0.6000, 0.8000])
     """

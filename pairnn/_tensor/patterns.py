@@ -48,7 +48,7 @@ def _apply(
 def rearrange(tensor: Pair | Sequence[Pair], pattern: str, **axes_lengths: int) -> Pair:
     """Reorder, split and merge logical axes, as `einops.rearrange`. A list is stacked first.
 
-    Example:
+    Examples:
         >>> pairnn.rearrange(pairnn.zeros(3, 8), "b (h w) -> w b h", h=2).shape
         torch.Size([4, 3, 2, 2])
     """
@@ -59,7 +59,7 @@ def rearrange(tensor: Pair | Sequence[Pair], pattern: str, **axes_lengths: int) 
 def repeat(tensor: Pair | Sequence[Pair], pattern: str, **axes_lengths: int) -> Pair:
     """Rearrange, and repeat along new logical axes, as `einops.repeat`.
 
-    Example:
+    Examples:
         >>> pairnn.repeat(pairnn.zeros(3), "... -> ... coil", coil=4).shape
         torch.Size([3, 4, 2])
     """
@@ -72,7 +72,7 @@ def reduce(
 ) -> Pair:
     """Rearrange, and take the `"sum"` or `"mean"` of the axes left out, as `einops.reduce`.
 
-    Example:
+    Examples:
         >>> pairnn.reduce(pairnn.ones(6), "(n 3) -> n", "sum")
         tensor([[3., 0.],
                 [3., 0.]])

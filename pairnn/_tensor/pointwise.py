@@ -17,7 +17,7 @@ from .operands import constant, operands
 def where(condition: Tensor, input: Pair | Scalar, other: Pair | Scalar) -> Pair:
     """`input` where `condition` holds and `other` elsewhere. `condition` has no pair axis.
 
-    Example:
+    Examples:
         >>> pairnn.where(torch.tensor([True, False]), pairnn.ones(2), 1j)
         tensor([[1., 0.],
                 [0., 1.]])
@@ -40,7 +40,7 @@ def where(condition: Tensor, input: Pair | Scalar, other: Pair | Scalar) -> Pair
 def isfinite(input: Pair) -> Tensor:
     """Whether both parts are finite: `(*, 2)` to a boolean `(*)`.
 
-    Example:
+    Examples:
         >>> pairnn.isfinite(torch.tensor([[1.0, 2.0], [1.0, torch.inf]]))
         tensor([ True, False])
     """
@@ -57,7 +57,7 @@ def allclose(
     The distance is the complex one. `torch.allclose` on the same tensors would hold each part to
     its own size, and so refuse rounding noise in a part that should be zero.
 
-    Example:
+    Examples:
         >>> pairnn.allclose(torch.tensor([1.0, 1e-6]), torch.tensor([1.0, 0.0]))
         True
     """
@@ -84,7 +84,7 @@ def round(input: Tensor, *, decimals: int = 0) -> Pair:
     Alone among the functions it also takes integer pairs, such as raw int8 or int16 I/Q samples,
     and returns their values and dtype unchanged.
 
-    Example:
+    Examples:
         >>> pairnn.round(torch.tensor([1.5, -2.5]))
         tensor([ 2., -2.])
     """

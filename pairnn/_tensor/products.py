@@ -53,7 +53,7 @@ def matmul(input: Pair, other: Pair) -> Pair:
 
     `(*, m, k, 2)` times `(*, k, n, 2)` gives `(*, m, n, 2)`. Nothing is conjugated.
 
-    Example:
+    Examples:
         >>> i = torch.tensor([[0.0, 1.0]])
         >>> pairnn.matmul(i, i)
         tensor([-1.,  0.])
@@ -91,7 +91,7 @@ def einsum(equation: str | Tensor, *operands: Any) -> Pair:
     subscripts, a list of operands and the sublist format all work. Operands are contracted two at
     a time, the two with the smallest result first, so their order does not matter.
 
-    Example:
+    Examples:
         >>> weights, matrices = pairnn.randn(4), pairnn.randn(3, 4, 4)
         >>> pairnn.einsum("i,...ij,j", pairnn.conj(weights), matrices, weights).shape
         torch.Size([3, 2])
@@ -118,7 +118,7 @@ def einsum(equation: str | Tensor, *operands: Any) -> Pair:
 def vdot(input: Pair, other: Pair) -> Pair:
     """sum conj(input) other: two vectors `(n, 2)` give `(2,)`.
 
-    Example:
+    Examples:
         >>> z = torch.tensor([[3.0, 4.0]])
         >>> pairnn.vdot(z, z)
         tensor([25.,  0.])
@@ -165,7 +165,7 @@ def diagonal(input: Pair, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Pair
 def diag_embed(input: Pair, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Pair:
     """Diagonal matrices from vectors, as `torch.diag_embed`: `(*, n, 2)` to `(*, n, n, 2)`.
 
-    Example:
+    Examples:
         >>> pairnn.imag(pairnn.diag_embed(pairnn.full((2,), 3j)))
         tensor([[3., 0.],
                 [0., 3.]])

@@ -56,7 +56,7 @@ def sum(
 ) -> Pair:
     """The sum over logical axes, by default all of them, as `torch.sum`.
 
-    Example:
+    Examples:
         >>> pairnn.sum(torch.tensor([[1.0, 2.0], [3.0, 4.0]]), dim=-1)
         tensor([4., 6.])
     """
@@ -79,7 +79,7 @@ def prod(
 ) -> Pair:
     """The product over one logical axis, by default over all, as `torch.prod`.
 
-    Example:
+    Examples:
         >>> pairnn.prod(torch.tensor([[1.0, 2.0], [3.0, 4.0]]))
         tensor([-5., 10.])
     """
@@ -114,7 +114,7 @@ def _centred(
     keepdim: bool,
     correction: float | None,
 ) -> tuple[Pair, tuple[int, ...], bool, Any]:
-    """z - mean, the resolved `dim` and `keepdim`, and the (possibly symbolic) degrees of freedom."""
+    """z - mean, the resolved `dim` and `keepdim`, and the (maybe symbolic) degrees of freedom."""
     if isinstance(dim, bool):  # torch's var(input, unbiased)
         dim, unbiased = None, dim
     if correction is None:
@@ -139,7 +139,7 @@ def var(
 
     The correction is 1 by default, and 0 with `unbiased=False`.
 
-    Example:
+    Examples:
         >>> pairnn.var(torch.tensor([[1.0, 0.0], [0.0, 1.0]]))
         tensor(1.)
     """

@@ -46,7 +46,7 @@ def _check_fills(op: str, name: str, sizes: Sequence[int], count: int, what: str
 def reshape(input: Pair, shape: Sequence[int]) -> Pair:
     """The same values in another logical shape, as `torch.reshape`.
 
-    Example:
+    Examples:
         >>> pairnn.reshape(pairnn.zeros(6), (3, -1)).shape
         torch.Size([3, 2, 2])
     """
@@ -117,7 +117,7 @@ def squeeze(input: Pair, dim: Ints | None = None) -> Pair:
 def unsqueeze(input: Pair, dim: int) -> Pair:
     """Insert a logical axis of size 1, as `torch.unsqueeze`.
 
-    Example:
+    Examples:
         >>> pairnn.unsqueeze(pairnn.zeros(3), -1).shape
         torch.Size([3, 1, 2])
     """
@@ -208,7 +208,7 @@ def narrow(input: Pair, dim: int, start: int, length: int) -> Pair:
 def gather(input: Pair, dim: int, index: Tensor) -> Pair:
     """Pick values along a logical axis, as `torch.gather`. `index` has no pair axis.
 
-    Example:
+    Examples:
         >>> pairnn.gather(torch.tensor([[1.0, 2.0], [3.0, 4.0]]), -1, torch.tensor([1]))
         tensor([[3., 4.]])
     """
@@ -239,7 +239,7 @@ def flip(input: Pair, dims: Sequence[int]) -> Pair:
 def roll(input: Pair, shifts: Ints, dims: Ints | None = None) -> Pair:
     """Shift circularly along logical axes, or without `dims` in flat order, as `torch.roll`.
 
-    Example:
+    Examples:
         >>> pairnn.roll(torch.tensor([[1.0, 2.0], [3.0, 4.0]]), 1)
         tensor([[3., 4.],
                 [1., 2.]])

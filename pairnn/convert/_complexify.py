@@ -51,7 +51,7 @@ def complexify(
     Raises:
         ConversionError: With every unsupported operation and its place.
 
-    Example:
+    Examples:
         >>> from pairnn.convert import complexify
         >>> real = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.ReLU())
         >>> x = torch.randn(5, 3)

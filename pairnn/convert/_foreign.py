@@ -37,7 +37,7 @@ def load_foreign(model: nn.Module, state_dict: Mapping[str, Tensor], source: str
     Raises:
         ConversionError: With every missing, unexpected or misshapen key. The model is unchanged.
 
-    Example:
+    Examples:
         >>> from pairnn.convert import load_foreign
         >>> model = pnn.Linear(1, 1, bias=False)
         >>> load_foreign(model, {"linear.weight": torch.tensor([[1 + 2j]])}, "complextorch")

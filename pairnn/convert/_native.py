@@ -35,7 +35,7 @@ def from_native(model: nn.Module) -> nn.Module:
         ConversionError: With every operation that has no pair version, and its place. Recurrent
             layers and `RMSNorm` are among them: pairnn's compute something else.
 
-    Example:
+    Examples:
         >>> from pairnn.convert import from_native
         >>> from_native(torch.nn.Linear(3, 4, dtype=torch.complex64)).weight.shape
         torch.Size([4, 3, 2])
@@ -53,7 +53,7 @@ def to_native(model: nn.Module) -> nn.Module:
     Raises:
         ConversionError: For each layer with weights that torch lacks, such as the norms.
 
-    Example:
+    Examples:
         >>> from pairnn.convert import to_native
         >>> to_native(pnn.Linear(3, 4)).weight.dtype
         torch.complex64

@@ -23,7 +23,7 @@ def amplifier(split: str) -> tuple[Pair, Pair]:
     The data are OpenDPD's APA_200MHz set: Apache-2.0, copyright 2024 Yizhuo Wu and Chang Gao. Cite
     doi:10.1109/ISCAS58744.2024.10558162 and arXiv:2507.06849.
 
-    Example:
+    Examples:
         >>> x, y = pairnn.data.amplifier("test")
         >>> x.shape
         torch.Size([19662, 2])

@@ -31,7 +31,7 @@ def fft(
 ) -> Pair:
     """X[k] = sum_j x[j] exp(-2 pi i j k / n) along one axis. See `fftn` for the options.
 
-    Example:
+    Examples:
         >>> pairnn.fft.fft(torch.tensor([[1.0, 2.0], [3.0, 4.0]]))
         tensor([[ 4.,  6.],
                 [-2., -2.]])
@@ -79,7 +79,7 @@ def fftn(
         verify: Check the result's energy and a few of its bins against direct sums, and raise
             `RuntimeError` if it is wrong. This reads values on the host.
 
-    Example:
+    Examples:
         >>> image = torch.randn(8, 5, 6, 2)
         >>> pairnn.fft.fftn(image, s=(8, 8), centered=True, verify=True).shape
         torch.Size([8, 8, 8, 2])
@@ -141,7 +141,7 @@ def rfft(
 ) -> Pair:
     """Bins 0 to n // 2 of a real signal's `fft`: `(*, n)` to `(*, n // 2 + 1, 2)`.
 
-    Example:
+    Examples:
         >>> pairnn.fft.rfft(torch.tensor([3.0, 1.0]))
         tensor([[4., 0.],
                 [2., 0.]])
@@ -233,7 +233,7 @@ def fftshift(input: Pair, dim: Ints | None = None) -> Pair:
 
     For a real tensor use `torch.fft.fftshift`.
 
-    Example:
+    Examples:
         >>> pairnn.fft.fftshift(torch.tensor([[1.0, 2.0], [3.0, 4.0]]))
         tensor([[3., 4.],
                 [1., 2.]])
@@ -254,7 +254,7 @@ def hilbert(input: RealTensor, n: int | None = None, dim: int = -1) -> Pair:
     Positive frequencies are doubled and negative ones removed. `abs` of the result is the
     envelope, and `angle` the instantaneous phase. `n` trims the signal or pads it with zeros first.
 
-    Example:
+    Examples:
         >>> cosine = torch.tensor([1.0, 0.0, -1.0, 0.0])
         >>> pairnn.imag(pairnn.fft.hilbert(cosine))
         tensor([ 0.,  1.,  0., -1.])

@@ -119,7 +119,7 @@ def stft(
     `onesided=False`. With `pair_input=True` the signal is `(*, L, 2)` and gives all bins. There may
     be any number of batch axes. The window is real, and rectangular by default.
 
-    Example:
+    Examples:
         >>> pairnn.stft(torch.randn(4, 1000), 64, window=torch.hann_window(64)).shape
         torch.Size([4, 33, 63, 2])
     """
@@ -169,7 +169,7 @@ def istft(
     A window that leaves a sample uncovered raises `ValueError`. That check reads the window's
     values, so only eager calls make it; a compiled or exported call divides by zero there.
 
-    Example:
+    Examples:
         >>> signal, window = torch.randn(1000), torch.hann_window(64)
         >>> spectrogram = pairnn.stft(signal, 64, window=window)
         >>> restored = pairnn.istft(spectrogram, 64, window=window, length=1000)

@@ -36,7 +36,7 @@ def eigh(A: Pair, UPLO: str = "L") -> tuple[RealTensor, Pair]:
     Returns the named tuple `(eigenvalues, eigenvectors)`: real `(*, n)` in ascending order, and
     the columns of `(*, n, n, 2)`. Each eigenvector's phase is arbitrary.
 
-    Example:
+    Examples:
         >>> A = pairnn.from_complex(torch.tensor([[2, 1j], [-1j, 2]]))
         >>> pairnn.linalg.eigh(A).eigenvalues
         tensor([1., 3.])

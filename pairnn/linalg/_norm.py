@@ -45,7 +45,7 @@ def vector_norm(
     `ord=inf` gives the largest magnitude, `-inf` the smallest, and 0 the number of nonzero values.
     No intermediate power overflows or vanishes, and the gradient at a zero is 0.
 
-    Example:
+    Examples:
         >>> pairnn.linalg.vector_norm(torch.tensor([[3e30, 0.0], [0.0, 4e30]]))
         tensor(5.0000e+30)
     """

@@ -56,7 +56,7 @@ def solve(A: Pair, B: Pair, *, left: bool = True) -> Pair:
     `(n, 2)`, or `(*, n, 2)` with exactly the batch of `A`, holds vectors. A singular `A` raises
     `torch.linalg.LinAlgError`.
 
-    Example:
+    Examples:
         >>> A, b = pairnn.randn(3, 3), pairnn.randn(3)
         >>> pairnn.allclose(pairnn.matmul(A, pairnn.linalg.solve(A, b)), b, atol=1e-4)
         True
@@ -112,7 +112,7 @@ def cholesky(A: Pair, *, upper: bool = False) -> Pair:
     `A` must be Hermitian, since only that triangle of it is read, and positive definite, or
     `torch.linalg.LinAlgError` is raised.
 
-    Example:
+    Examples:
         >>> pairnn.linalg.cholesky(pairnn.full((1, 1), 4))
         tensor([[[2., 0.]]])
     """

@@ -20,7 +20,7 @@ class FNO(nn.Module):
     one count for each axis of S, as in `pairnn.nn.SpectralConv2d`. Each of the `depth` layers adds
     a spectral and a pointwise convolution of `width` channels, and applies GELU to each part.
 
-    Example:
+    Examples:
         >>> pairnn.models.FNO(1, 1, modes=(4, 4), width=4)(torch.randn(2, 1, 16, 9, 2)).shape
         torch.Size([2, 1, 16, 9, 2])
     """

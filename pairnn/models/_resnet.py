@@ -40,7 +40,7 @@ class ResNet(nn.Module):
     every stage but the first halves the resolution. The logits are the real part of a linear map of
     the mean features. S has `spatial_dims` axes, of any size.
 
-    Example:
+    Examples:
         >>> pairnn.models.ResNet(1, 10, widths=(4, 8))(torch.randn(2, 1, 16, 16, 2)).shape
         torch.Size([2, 10])
     """

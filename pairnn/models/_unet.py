@@ -22,7 +22,7 @@ class UNet(nn.Module):
     the resolution of the one before, with two convolutions on the way down and two on the way up.
     Its norms belong to one sample, so it trains at batch size 1.
 
-    Example:
+    Examples:
         >>> pairnn.models.UNet(1, 1, widths=(4, 8))(torch.randn(1, 1, 13, 10, 2)).shape
         torch.Size([1, 1, 13, 10, 2])
     """

@@ -18,7 +18,7 @@ class ViT(nn.Module):
     pass `depth` pre-norm encoder layers of `heads` heads, and the logits are the real part of a
     linear map of their mean.
 
-    Example:
+    Examples:
         >>> model = pairnn.models.ViT(1, 10, image_size=16, patch_size=4, width=16, depth=1)
         >>> model(torch.randn(2, 1, 16, 16, 2)).shape
         torch.Size([2, 10])

@@ -18,7 +18,7 @@ class Split(Layer):
     The module is called once for each part. So a dropout would draw two masks, and a batch norm
     would mix both parts' running statistics: use `Dropout`, and a norm with `mode="split"`.
 
-    Example:
+    Examples:
         >>> pnn.Split(torch.nn.Hardtanh())(torch.tensor([3.0, -0.5]))
         tensor([ 1.0000, -0.5000])
     """
@@ -37,7 +37,7 @@ class Polar(Layer):
 
     It is phase-equivariant. Zero has no phase: it stays zero, with gradient 0.
 
-    Example:
+    Examples:
         >>> pnn.Polar(torch.nn.Hardtanh())(torch.tensor([3.0, 4.0]))
         tensor([0.6000, 0.8000])
     """
@@ -108,7 +108,7 @@ class ModReLU(_PerChannel):
     `bias` is `(num_parameters,)`: one b in all, or one for each channel along `dim`. At the default
     `init` the layer starts as the identity. Zero stays zero, with gradient 0, whatever b is.
 
-    Example:
+    Examples:
         >>> pnn.ModReLU(init=-2.5)(torch.tensor([3.0, 4.0])).detach()
         tensor([1.5000, 2.0000])
     """

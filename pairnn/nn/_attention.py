@@ -24,7 +24,7 @@ class MultiheadAttention(Layer):
         rotary_base: If given (10000.0 is usual), each head's queries and keys pass through
             `rotary_embedding` with this base. `bias_k` has no position, and is not turned.
 
-    Example:
+    Examples:
         >>> attention = pnn.MultiheadAttention(8, 2, batch_first=True, rotary_base=10000.0)
         >>> x = torch.randn(4, 10, 8, 2)
         >>> out, weights = attention(x, x, x, is_causal=True)
@@ -165,7 +165,7 @@ class RotaryEmbedding(Layer):
     axis of the positions, and `offset` the first position. `MultiheadAttention` and the
     transformer layers have it built in, as `rotary_base=`.
 
-    Example:
+    Examples:
         >>> pnn.RotaryEmbedding()(torch.tensor([[[1.0, 0.0]]]), offset=1)
         tensor([[[0.5403, 0.8415]]])
     """

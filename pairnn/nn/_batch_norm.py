@@ -137,7 +137,7 @@ class BatchNorm2d(_BatchNorm):
     running statistics alone, and so does a channel whose statistics are not finite. In a float16
     module they saturate at 65504; under autocast they stay in float32.
 
-    Example:
+    Examples:
         >>> y = pnn.BatchNorm2d(3)(7 + 5 * torch.randn(8, 3, 16, 16, 2))
         >>> pairnn.abs_square(y).mean((0, 2, 3)).detach()
         tensor([1.0000, 1.0000, 1.0000])

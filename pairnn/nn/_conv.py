@@ -118,7 +118,7 @@ class Conv2d(_Conv):
     The output's memory order is N, H, W, C, 2, which the next layers use without a copy. So
     `reshape` works on it where `view` may not.
 
-    Example:
+    Examples:
         >>> pnn.Conv2d(3, 8, 3, padding="same")(torch.randn(4, 3, 16, 16, 2)).shape
         torch.Size([4, 8, 16, 16, 2])
     """
@@ -204,7 +204,7 @@ class ConvTranspose2d(_ConvTranspose):
     `(in_channels, out_channels / groups, kh, kw, 2)`. The call takes an optional logical
     `output_size`, to choose among the sizes that a stride allows.
 
-    Example:
+    Examples:
         >>> up = pnn.ConvTranspose2d(3, 8, 3, stride=2, padding=1)
         >>> up(torch.randn(4, 3, 8, 8, 2), output_size=(16, 15)).shape
         torch.Size([4, 8, 16, 15, 2])

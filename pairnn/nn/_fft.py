@@ -44,7 +44,7 @@ class FFT(_Transform):
 
     `dim` has no default, because torch's would transform the batch axis too.
 
-    Example:
+    Examples:
         >>> to_kspace = pnn.FFT(dim=(-2, -1), norm="ortho", centered=True)
         >>> to_kspace(torch.randn(4, 8, 32, 32, 2)).shape
         torch.Size([4, 8, 32, 32, 2])
@@ -68,7 +68,7 @@ class IFFT(_Transform):
 class RFFT(_Transform):
     """`pairnn.fft.rfftn` over `dim`: a real tensor in, a pair with the last of `dim` halved out.
 
-    Example:
+    Examples:
         >>> pnn.RFFT(dim=-1)(torch.randn(4, 9)).shape
         torch.Size([4, 5, 2])
     """
@@ -82,7 +82,7 @@ class RFFT(_Transform):
 class IRFFT(_Transform):
     """`pairnn.fft.irfftn` over `dim`: the inverse of `RFFT`. An odd length needs `s`.
 
-    Example:
+    Examples:
         >>> pnn.IRFFT(dim=-1, s=9)(torch.randn(4, 5, 2)).shape
         torch.Size([4, 9])
     """
@@ -110,7 +110,7 @@ class _ShortTime(Layer):
 class STFT(_ShortTime):
     """`pairnn.stft`, with the window as a buffer: `(*, L)` to `(*, bins, frames, 2)`.
 
-    Example:
+    Examples:
         >>> pnn.STFT(64, window=torch.hann_window(64))(torch.randn(4, 1000)).shape
         torch.Size([4, 33, 63, 2])
     """
@@ -169,7 +169,7 @@ class ISTFT(_ShortTime):
 
     A `length` given to the call takes the place of the one given here.
 
-    Example:
+    Examples:
         >>> inverse = pnn.ISTFT(64, window=torch.hann_window(64))
         >>> inverse(torch.randn(4, 33, 63, 2), length=1000).shape
         torch.Size([4, 1000])

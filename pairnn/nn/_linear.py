@@ -18,7 +18,7 @@ class Linear(Layer):
     `weight` is `(out_features, in_features, 2)` and `bias` is `(out_features, 2)`. They start with
     E|w|^2 = 1 / (3 in_features), the power gain of torch's real layer.
 
-    Example:
+    Examples:
         >>> pnn.Linear(8, 3)(torch.randn(5, 8, 2)).shape
         torch.Size([5, 3, 2])
     """

@@ -22,7 +22,7 @@ class MSELoss(_Loss):
 
     `reduction` is `"mean"` or `"sum"` for a scalar, or `"none"` for the real shape `(*)`.
 
-    Example:
+    Examples:
         >>> pnn.MSELoss()(torch.tensor([[3.0, 4.0]]), torch.zeros(1, 2))
         tensor(25.)
     """
@@ -34,7 +34,7 @@ class MSELoss(_Loss):
 class L1Loss(_Loss):
     """The mean of the modulus |input - target|, with gradient 0 where the two are equal.
 
-    Example:
+    Examples:
         >>> pnn.L1Loss()(torch.tensor([[3.0, 4.0]]), torch.zeros(1, 2))
         tensor(5.)
     """
@@ -62,7 +62,7 @@ class NMSELoss(_Loss):
 
     `reduction` acts on the axes that are left. An all-zero target counts as having unit power.
 
-    Example:
+    Examples:
         >>> target = torch.randn(4, 100, 2)
         >>> 10 * pnn.NMSELoss(dim=-1)(0.9 * target, target).log10()
         tensor(-20.0000)
@@ -84,7 +84,7 @@ class PhaseLoss(_Loss):
     Where either value is zero, the loss and its gradient are 0. A real `weight` of shape `(*)`,
     such as `pairnn.abs(target)`, makes it a weighted mean.
 
-    Example:
+    Examples:
         >>> z = pairnn.polar(torch.tensor(1.0), torch.tensor([3.1, -3.1]))
         >>> pnn.PhaseLoss()(z[0], z[1])
         tensor(0.0832)

@@ -55,7 +55,7 @@ class LayerNorm(_Norm):
     By default y = w (z - E z) / sqrt(E|z - E z|^2 + eps) + b, with a real w and a complex b for
     each element. `mode` is as in `BatchNorm2d`, with `normalized_shape` in the place of C.
 
-    Example:
+    Examples:
         >>> y = pnn.LayerNorm(64)(5 * torch.randn(3, 64, 2))
         >>> pairnn.abs_square(y).mean(-1).detach()
         tensor([1.0000, 1.0000, 1.0000])

@@ -43,7 +43,7 @@ class ProductRule(Layer):
     state is `(state of f, state of g)`, in which each tensor has gained a last axis of size 2 for
     the runs on a and on b. Pass it back as `hx` to go on with a stream.
 
-    Example:
+    Examples:
         >>> rnn = pnn.ProductRule(torch.nn.LSTM(3, 5), torch.nn.LSTM(3, 5))
         >>> output, state = rnn(torch.randn(10, 4, 3, 2))
         >>> output, state = rnn(torch.randn(1, 4, 3, 2), state)

@@ -173,7 +173,7 @@ class GRU(_Stacked):
     On the CPU, torch's own recurrent kernels do the work where they can. Otherwise it is a loop
     over the steps, which compilers and exporters unroll for one length L.
 
-    Example:
+    Examples:
         >>> output, h = pnn.GRU(3, 5, bidirectional=True)(torch.randn(10, 4, 3, 2))
         >>> output.shape, h.shape
         (torch.Size([10, 4, 10, 2]), torch.Size([2, 4, 5, 2]))
@@ -203,7 +203,7 @@ class LSTM(_Stacked):
     Arguments, keys and shapes are as in `GRU`, except that `hx` is `(h, c)` and the result is
     `(output, (h_n, c_n))`.
 
-    Example:
+    Examples:
         >>> lstm = pnn.LSTM(3, 5, batch_first=True)
         >>> output, state = lstm(torch.randn(4, 10, 3, 2))
         >>> output, state = lstm(torch.randn(4, 1, 3, 2), state)  # the stream goes on

@@ -75,7 +75,7 @@ class SpectralConv1d(_SpectralConv):
             spatial axis holds only k = 0, ..., modes - 1.
         bias: `(out, 2)`, or `(out,)` for real signals.
 
-    Example:
+    Examples:
         >>> layer = pnn.SpectralConv1d(3, 8, modes=4)
         >>> layer.weight.shape
         torch.Size([8, 3, 7, 2])
@@ -92,7 +92,7 @@ class SpectralConv1d(_SpectralConv):
 class SpectralConv2d(_SpectralConv):
     """`SpectralConv1d` over two axes: `(N, in, H, W, 2)` to `(N, out, H, W, 2)`.
 
-    Example:
+    Examples:
         >>> layer = pnn.SpectralConv2d(3, 8, modes=(4, 6), pair_input=False)
         >>> layer.weight.shape
         torch.Size([8, 3, 7, 6, 2])
@@ -131,7 +131,7 @@ class SpectralPool1d(_SpectralPool):
     frequencies -(m // 2) to (m - 1) // 2 keep their amplitudes, so a constant stays that constant.
     An m above L pads the spectrum with zeros, which interpolates.
 
-    Example:
+    Examples:
         >>> pnn.SpectralPool1d(2)(torch.ones(1, 4, 2))
         tensor([[[1., 1.],
                  [1., 1.]]])

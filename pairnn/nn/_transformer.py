@@ -101,7 +101,7 @@ class Transformer(Layer):
     are as in `TransformerEncoderLayer`. The matrices get Xavier initialisation, except that a
     custom encoder or decoder keeps the weights that it came with.
 
-    Example:
+    Examples:
         >>> model = pnn.Transformer(8, 2, 1, 1, dim_feedforward=16, batch_first=True)
         >>> model(torch.randn(4, 10, 8, 2), torch.randn(4, 7, 8, 2), tgt_is_causal=True).shape
         torch.Size([4, 7, 8, 2])

@@ -100,7 +100,7 @@ class TransformerEncoderLayer(_TransformerLayer):
             `"relu"` and `"gelu"` act on each part.
         rotary_base: If given, self-attention uses rotary position encoding with this base.
 
-    Example:
+    Examples:
         >>> layer = pnn.TransformerEncoderLayer(8, 2, 16, batch_first=True, rotary_base=10000.0)
         >>> layer(torch.randn(4, 10, 8, 2), is_causal=True).shape
         torch.Size([4, 10, 8, 2])

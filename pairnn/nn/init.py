@@ -136,7 +136,7 @@ def unitary_(tensor: Pair, gain: float = 1.0, generator: torch.Generator | None 
     Axes after the first are flattened into columns. The rows or the columns, whichever are fewer,
     are orthonormal, so E|w|^2 = gain^2 / max(rows, columns).
 
-    Example:
+    Examples:
         >>> w = pairnn.to_complex(pnn.init.unitary_(torch.empty(3, 5, 2)))
         >>> torch.allclose(w @ w.mH, torch.eye(3) + 0j, atol=1e-5)
         True
@@ -177,7 +177,7 @@ def dirac_(tensor: Pair, groups: int = 1) -> Pair:
 def constant_(tensor: Pair, val: Scalar) -> Pair:
     """One real or complex number everywhere, so |w|^2 = |val|^2.
 
-    Example:
+    Examples:
         >>> pnn.init.constant_(torch.empty(2, 2), 1)
         tensor([[1., 0.],
                 [1., 0.]])

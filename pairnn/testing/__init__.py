@@ -1,6 +1,6 @@
 """The table of operations, and generic checks that also run on your own layers.
 
-Example:
+Examples:
     >>> from pairnn.testing import BATCH, Record, check, pair, sample
     >>> def square(z):
     ...     return pairnn.mul(z, z)

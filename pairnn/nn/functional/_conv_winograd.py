@@ -45,7 +45,7 @@ def _sandwich(matrix: Tensor, tiles: Tensor, spare: Tensor, out: Tensor) -> None
 
 
 def _chunks(x: Pair, weight: Pair, padding: tuple[int, int]) -> tuple[list[Chunk], int, int]:
-    """Runs of whole images, or of tile rows of one large image; the tile columns; the most tiles."""
+    """Runs of whole images, or of one large image's tile rows; tile columns; the most tiles."""
     rows, columns = (
         -(-(size + 2 * p - 2) // 4) for size, p in zip(x.shape[2:4], padding, strict=True)
     )
@@ -139,7 +139,7 @@ class Winograd(torch.autograd.Function):
     """`formula(x, weight, bias)`, a convolution of `(N, C, H, W, 2)` with this zero padding.
 
     With few channels the transforms cost what they save, except against the direct weight gradient,
-    which is slow. `weight_only` then leaves the output and the input's gradient to the block weight.
+    which is slow. `weight_only` then leaves the other two passes to the block weight.
     """
 
     @staticmethod

@@ -35,10 +35,12 @@ class _Centre(torch.autograd.Function):
         return _Centre.apply(grad, ctx.dims), None
 
 
-def _real_affine(x: Pair, count: int, weight: RealTensor | None, bias: Pair | None) -> list[Any]:
+def _real_affine(
+    x: Pair, count: int, weight: RealTensor | None, bias: Pair | None
+) -> tuple[Tensor, Tensor | None]:
     gain = x.new_ones(count) if weight is None else weight.to(x.dtype).flatten()
     gain = (gain * 0.5**0.5).unsqueeze(-1).expand(-1, 2).flatten()
-    return [gain, None if bias is None else bias.to(x.dtype).flatten()]
+    return gain, None if bias is None else bias.to(x.dtype).flatten()
 
 
 def circular_layer_norm(

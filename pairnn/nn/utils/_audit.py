@@ -66,7 +66,7 @@ def audit(
 
     The model's buffers, the example and the random state are left as they were.
 
-    Example:
+    Examples:
         >>> model = torch.nn.Sequential(pnn.Linear(4, 4), torch.nn.Dropout())
         >>> for finding in pnn.utils.audit(model, torch.randn(3, 4, 2)):
         ...     print(finding.module, "->", finding.fix)

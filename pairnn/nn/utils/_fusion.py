@@ -74,7 +74,7 @@ def fuse_conv_bn(conv: _ConvNd, bn: _BatchNorm) -> nn.Module:
     Whitening is not a complex multiplication, but it is a real 2x2 matrix, so it folds into the
     convolution's real block weight. The result is frozen, and `conv` and `bn` are left as they are.
 
-    Example:
+    Examples:
         >>> conv, bn = pnn.Conv2d(3, 8, 3), pnn.BatchNorm2d(8).eval()
         >>> x = torch.randn(1, 3, 9, 9, 2)
         >>> torch.allclose(pnn.utils.fuse_conv_bn(conv, bn)(x), bn(conv(x)), atol=1e-5)

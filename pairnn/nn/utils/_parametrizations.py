@@ -110,7 +110,7 @@ def spectral_norm(
         dim: The logical axis of the matrix's rows; the others are flattened into columns. By
             default that of the outputs: 1 for a transposed convolution, otherwise 0.
 
-    Example:
+    Examples:
         >>> layer = pnn.utils.spectral_norm(pnn.Linear(5, 3), n_power_iterations=50)
         >>> round(torch.linalg.matrix_norm(pairnn.to_complex(layer.weight), 2).item(), 3)
         1.0
@@ -145,7 +145,7 @@ def unitary(module: M, name: str = "weight") -> M:
     kept; any other is orthonormalised. ONNX has no QR, so before exporting call
     `torch.nn.utils.parametrize.remove_parametrizations`.
 
-    Example:
+    Examples:
         >>> layer, z = pnn.utils.unitary(pnn.Linear(3, 5, bias=False)), torch.randn(3, 2)
         >>> torch.allclose(layer(z).norm(), z.norm())
         True

@@ -74,7 +74,7 @@ def fold_parameters(model: nn.Module) -> nn.Module:
     Call it before making the optimizer. It uses `torch.nn.utils.parametrize`, so the state dict's
     keys become `parametrizations.weight.original`; `remove_parametrizations` brings them back.
 
-    Example:
+    Examples:
         >>> layer = pnn.utils.fold_parameters(pnn.Conv2d(3, 8, 5))
         >>> [tuple(p.shape) for p in layer.parameters()]
         [(8, 150), (16,)]
@@ -96,10 +96,10 @@ def param_groups(model: nn.Module, weight_decay: float) -> list[dict[str, Any]]:
     """Two optimizer groups: the weights, with `weight_decay`, and the rest, with none.
 
     The rest are biases, the parameters of norms, and per-channel gains and slopes. The usual test
-    for those, `p.ndim <= 1`, misses a pair bias `(C, 2)`. Frozen parameters are left out. A parameter
+    for those, `p.ndim <= 1`, misses a pair bias `(C, 2)`. Frozen parameters are left out. One
     of your own is spared if it has "bias" in its name or fewer than two axes.
 
-    Example:
+    Examples:
         >>> model = torch.nn.Sequential(pnn.Linear(4, 8), pnn.BatchNorm1d(8))
         >>> optimizer = torch.optim.AdamW(pnn.utils.param_groups(model, 0.05))
         >>> [(len(g["params"]), g["weight_decay"]) for g in optimizer.param_groups]
