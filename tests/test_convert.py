@@ -432,12 +432,10 @@ def tied_to_a_norm():
         (Apply(lambda m, x: x + torch.randn(3) if m.training else x), "random numbers"),
         (Apply(lambda m, x: x if random.random() < 2 else -x), "random numbers"),
         (Apply(lambda m, x: x * m.part.training, part=nn.Identity()), "`training` of a submodule"),
-        (Apply(lambda m, x: x if isinstance(x, torch.Tensor) else -x), "differs"),
+        (Apply(lambda m, x: x if type(x) is torch.Tensor else -x), "differs"),
         (
             Apply(
-                lambda m, x: (
-                    -x if m.training and isinstance(x, torch.Tensor) else x * (1 + m.training)
-                )
+                lambda m, x: -x if m.training and type(x) is torch.Tensor else x * (1 + m.training)
             ),
             "in training mode",
         ),
@@ -522,3 +520,31 @@ def test_it_exports_with_free_sizes():
     )
     z = pairnn.randn(3, 3, 10, 14)
     torch.testing.assert_close(program.module()(z), model(z))
+
+
+def test_a_test_for_a_tensor_keeps_its_branch_or_is_refused():
+    class Masked(nn.Module):
+        def forward(self, x, mask):
+            return x.masked_fill(mask, 0) if isinstance(mask, torch.Tensor) else x
+
+    class Computed(nn.Module):
+        def forward(self, x):
+            return x.relu() if torch.is_tensor(x + x) else x
+
+    x, mask = torch.rand(2, 4), torch.zeros(2, 4, dtype=torch.bool)
+    assert not complexify(Masked(), (x, mask))(pairnn.from_real(x), ~mask).any()
+    with pytest.raises(ConversionError, match="whether a computed value is a tensor"):
+        complexify(Computed(), x)
+
+
+def test_an_attribute_that_was_traced_cannot_be_set():
+    class Tempered(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.temperature = 2.0
+
+        def forward(self, x):
+            return x / self.temperature
+
+    with pytest.raises(AttributeError, match="temperature was fixed"):
+        complexify(Tempered(), torch.randn(3)).temperature = 5.0

@@ -380,3 +380,13 @@ assert "huggingface_hub" not in sys.modules
     for logits in torch.load(tmp_path / "io.pt"), exported:
         torch.testing.assert_close(logits, expected, rtol=0, atol=1e-4)
         assert weights.meta["categories"][logits.argmax()] == "Egyptian cat"
+
+
+def test_the_weights_file_is_never_replaced(real, tmp_path, capsys):
+    source = tmp_path / "weights.pth"
+    torch.save(real.state_dict(), source)
+    before = source.read_bytes()
+    arguments = ["squeezenet1_1", "--weights", str(source), "-o", str(source), "--force"]
+    assert main(["convert", *arguments]) == 2
+    assert "--weights" in capsys.readouterr().err
+    assert source.read_bytes() == before

@@ -252,3 +252,17 @@ def test_checkpoints_of_the_libraries_themselves(source):
     assert (
         pairnn.to_complex(ours(pairnn.from_complex(z))) - expected
     ).norm() < 1e-5 * expected.norm()
+
+
+@pytest.mark.parametrize("width", [2, 4])
+def test_a_round_trip_keeps_real_operands_real(width):
+    class Mixed(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.offset = nn.Parameter(torch.randn(width))
+
+        def forward(self, z):
+            return (z + self.offset) * z.abs() + 1j * z.imag
+
+    model, z = Mixed(), torch.randn(3, width, dtype=torch.complex64)
+    torch.testing.assert_close(to_native(from_native(model))(z), model(z))

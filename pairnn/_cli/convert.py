@@ -33,8 +33,8 @@ _ONNX_TOLERANCE = 1e-3
 
 
 def _count(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"must be a whole number of at least 1, not {text!r}")
+    if not text.isdecimal() or not 1 <= int(text) <= 1_000_000:
+        raise argparse.ArgumentTypeError(f"must be a whole number from 1 to 1000000, not {text!r}")
     return int(text)
 
 
@@ -85,6 +85,8 @@ def run(args: argparse.Namespace) -> int:
         )
     if args.onnx and args.onnx.resolve() == args.output.resolve():
         return _fail("-o and --onnx name the same file.", 2)
+    if Path(args.weights).resolve() in [p.resolve() for p in (args.output, args.onnx) if p]:
+        return _fail("the output would replace the --weights file. Give it another name.", 2)
     if args.transform_input and args.name not in INCEPTIONS:
         return _fail(f"--transform-input is for {' and '.join(INCEPTIONS)} only.", 2)
     try:

@@ -21,6 +21,7 @@ import pairnn
 
 from .. import fft, linalg
 from .. import nn as pnn
+from .._core.operation import operation
 from .._core.types import Pair
 from .._tensor.boundary import from_complex, from_real, to_complex
 from ..nn._base import Layer
@@ -59,6 +60,7 @@ def pair_parameters(function: Any) -> set[str]:
     return {name for name, p in parameters if "Pair" in str(p.annotation) or name == "operands"}
 
 
+@operation  # so that it stays a step when `to_native` traces the result
 def as_pair(value: Any) -> Any:
     """An operand that is not known to be complex, as a pair or a number, as torch would promote."""
     if not isinstance(value, Tensor):
@@ -126,8 +128,14 @@ def through_pairs(function: Callable[..., Any], result: Kind, /, *args: Any, **k
     return output if result is Kind.OTHER else map_leaves(to_complex, output)
 
 
+def _as_native(value: Any) -> Any:
+    return to_complex(as_pair(value)) if isinstance(value, Tensor) else value
+
+
 def native_rule(target: Any) -> Rule | None:
     """The complex-dtype version of a pairnn function."""
+    if target is as_pair:  # in a model that `from_native` made
+        return Rule(_as_native, Kind.COMPLEX)
     kind = (
         result_kind(target)
         if str(getattr(target, "__module__", "")).startswith("pairnn.")

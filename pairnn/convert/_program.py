@@ -146,10 +146,21 @@ def call_method(name: str, value: Any, /, *args: Any, **kwargs: Any) -> Any:
 class Rewritten(Layer):
     """A module whose `forward` was traced and rewritten. `source` names the original's class."""
 
+    _frozen: frozenset[str] = frozenset()
+    """The original's plain attributes, whose values are now constants of the programs."""
+
     def __init__(self, source: str) -> None:
         super().__init__()
         self.source = source
         self.programs: tuple[Program, ...] = ()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self._frozen:
+            raise AttributeError(
+                f"{self._get_name()}.{name} was fixed by the conversion, so setting it would do "
+                "nothing. Set it on the original and convert again, or make it a buffer there."
+            )
+        super().__setattr__(name, value)
 
     def _get_name(self) -> str:
         return self.source.rpartition(".")[2]

@@ -9,11 +9,13 @@ from __future__ import annotations
 import operator
 import os
 import random
+import sys
 import traceback
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -36,6 +38,8 @@ def _line(frames: Iterable[tuple[Any, int]]) -> str:
 class _Proxy(fx.Proxy):
     """fx would record `x += y` as `x + y`, and lose the change to other names for `x`."""
 
+    is_tensor_argument = False
+
     def _in_place(self, function: Callable[..., Any], other: Any) -> fx.Proxy:
         return self.tracer.create_proxy("call_function", function, (self, other), {})
 
@@ -50,6 +54,19 @@ class _Proxy(fx.Proxy):
 
     def __itruediv__(self, other: Any) -> fx.Proxy:
         return self._in_place(operator.itruediv, other)
+
+
+def _isinstance(value: Any, kinds: Any, /, builtin: Any = isinstance) -> bool:
+    """`isinstance` during a trace. A proxy is no tensor, so such a test would lose a branch."""
+    if type(value) is _Proxy and issubclass(Tensor, kinds):
+        caller: Any = sys._getframe(1)
+        if caller.f_code is torch.is_tensor.__code__:
+            caller = caller.f_back
+        if not caller.f_code.co_filename.startswith(_LIBRARIES):
+            if not value.is_tensor_argument:
+                raise ConversionError("asks whether a computed value is a tensor")
+            return True
+    return builtin(value, kinds)
 
 
 class _Tracer(fx.Tracer):
@@ -83,6 +100,7 @@ class _Tracer(fx.Tracer):
                 )
             if isinstance(value, dict):
                 return {key: spread(proxy[key], item) for key, item in value.items()}
+            proxy.is_tensor_argument = isinstance(value, Tensor)
             return value if is_static(value) else proxy
 
         proxies = [self.create_proxy("placeholder", name, (), {}) for name in ("args", "kwargs")]
@@ -127,7 +145,7 @@ def _attributes(module: nn.Module) -> dict[str, Any]:
 def _trace_once(module: nn.Module, tracer: _Tracer) -> fx.Graph:
     generators, before = _generators(), _attributes(module)
     try:
-        with torch.enable_grad():
+        with torch.enable_grad(), mock.patch("builtins.isinstance", _isinstance):
             graph = tracer.trace(module)
     except Exception as error:
         line = _line(reversed([*traceback.walk_tb(error.__traceback__)]))

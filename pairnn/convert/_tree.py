@@ -167,6 +167,9 @@ class Mirror:
             image = kind()
         else:
             image = Rewritten(source)
+        if isinstance(image, Rewritten):
+            plain = {name for name in vars(module) if name[0] != "_" and not hasattr(image, name)}
+            image._frozen = frozenset(plain)
         saved = module.state_dict(keep_vars=True) if named_state(module, recurse=False) else {}
         for name, value in named_state(module, recurse=False).items():
             if isinstance(value, nn.Parameter):
