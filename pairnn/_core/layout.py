@@ -17,8 +17,15 @@ def is_channels_last(x: Tensor, rank: int) -> bool:
     return rank > 2 and is_eager(x) and x.shape[1] > 1 and 0 < x.stride(1) < x.stride(rank - 1)
 
 
+def parts(x: Pair) -> tuple[RealTensor, ...]:
+    """The real and the imaginary part, as views."""
+    # unbind has the cheaper backward. But Inductor saves its results with the example's strides
+    # frozen in, which breaks dynamic spatial sizes.
+    return (x.select(-1, 0), x.select(-1, 1)) if torch.compiler.is_compiling() else x.unbind(-1)
+
+
 def join(re: RealTensor, im: RealTensor) -> Pair:
-    """The inverse of `x.unbind(-1)`. Channels-last parts give a channels-last pair."""
+    """The inverse of `parts`. Channels-last parts give a channels-last pair."""
     if is_channels_last(re, re.ndim):
         return torch.stack((re.movedim(1, -1), im.movedim(1, -1)), dim=-1).movedim(-2, 1)
     return torch.stack((re, im), dim=-1)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .._core.checks import check_broadcast
-from .._core.layout import join, view_complex, view_pair
+from .._core.layout import join, parts, view_complex, view_pair
 from .._core.operation import operation
 from .._core.paths import use_complex_kernel
 from .._core.precision import widen
@@ -21,7 +21,7 @@ def product(x: Pair, y: Pair) -> Pair:
     """x y, for checked operands in the working precision."""
     if use_complex_kernel(x, y):
         return view_pair(view_complex(x) * view_complex(y))
-    (a, b), (c, d) = x.unbind(-1), y.unbind(-1)
+    (a, b), (c, d) = parts(x), parts(y)
     return join(a * c - b * d, a * d + b * c)
 
 
@@ -29,7 +29,7 @@ def quotient(x: Pair, y: Pair) -> Pair:
     """x / y, for checked operands in the working precision."""
     if use_complex_kernel(x, y):
         return view_pair(view_complex(x) / view_complex(y))
-    a, b = x.unbind(-1)
+    a, b = parts(x)
     c, d, size = rescaled(y)  # the textbook's c^2 + d^2 overflows from 2e19, and vanishes too
     c, d = [torch.where(part.isinf(), part.detach().sign(), part) for part in (c, d)]
     power = c * c + d * d
@@ -149,7 +149,7 @@ def scale(input: Pair, factor: RealTensor | float) -> Pair:
 @operation
 def conj(input: Pair) -> Pair:
     """a - bi. The shape is kept."""
-    re, im = input.unbind(-1)
+    re, im = parts(input)
     return join(re, -im)
 
 
@@ -161,5 +161,5 @@ def abs_square(input: Pair) -> RealTensor:
         >>> pairnn.abs_square(torch.tensor([3.0, 4.0]))
         tensor(25.)
     """
-    re, im = widen(input).unbind(-1)
+    re, im = parts(widen(input))
     return (re * re + im * im).to(input.dtype)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from .._core.layout import as_complex, as_pair, join
+from .._core.layout import as_complex, as_pair, join, parts
 from .._core.operation import operation
 from .._core.paths import use_complex_kernel
 from .._core.precision import widen
@@ -30,7 +30,7 @@ def _evaluate(
     """A function of one pair: torch's complex kernel where that is legal, or else the formula."""
     if use_complex_kernel(input):
         return as_pair(kernel(as_complex(input)))
-    return join(*formula(*widen(input).unbind(-1))).to(input.dtype)
+    return join(*formula(*parts(widen(input)))).to(input.dtype)
 
 
 def _exp(a: RealTensor, b: RealTensor) -> Parts:
@@ -202,7 +202,7 @@ def sigmoid(input: Pair) -> Pair:
         tensor([0.5000, 0.0000])
     """
     # It equals p / (p + q e^(-ib)), in which nothing overflows as e^-z would.
-    a, b = widen(input).unbind(-1)
+    a, b = parts(widen(input))
     p, q = a.sigmoid(), (-a).sigmoid()
     re, im = p + q * b.cos(), q * b.sin()
     gain = p / (re * re + im * im)

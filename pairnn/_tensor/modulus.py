@@ -10,6 +10,7 @@ from torch import Tensor
 
 from .._core.backward import through_formula
 from .._core.chunks import chunks
+from .._core.layout import parts
 from .._core.operation import operation
 from .._core.paths import use_complex_kernel
 from .._core.precision import widen
@@ -22,7 +23,7 @@ def rescaled(x: Pair) -> tuple[RealTensor, RealTensor, RealTensor]:
     Their squares can neither overflow nor vanish. `size` is detached, which loses nothing for a
     homogeneous function. Zero becomes the constant (1, 0) with size 0, so no gradient reaches it.
     """
-    re, im = widen(x).unbind(-1)
+    re, im = parts(widen(x))
     size = torch.maximum(re.detach().abs(), im.detach().abs())
     zero = size == 0
     divisor = size.clamp_max(torch.finfo(size.dtype).max).masked_fill(zero, 1)
@@ -58,9 +59,7 @@ class _Magnitude(torch.autograd.Function):
         # Not saved, so that the result can be changed in place. The floor gives zero gradient 0.
         radius = radii(x).clamp_min_(torch.finfo(x.dtype).tiny)
         return (
-            torch.view_as_real(
-                torch.complex(*(part.div(radius).mul_(grad) for part in x.unbind(-1)))
-            ),
+            torch.view_as_real(torch.complex(*(part.div(radius).mul_(grad) for part in parts(x)))),
         )
 
 

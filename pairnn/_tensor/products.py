@@ -16,7 +16,7 @@ from .._core.checks import (
     logical_shape,
 )
 from .._core.dims import resolve_dims
-from .._core.layout import join, view_complex, view_pair
+from .._core.layout import join, parts, view_complex, view_pair
 from .._core.operation import operation
 from .._core.paths import use_complex_kernel
 from .._core.types import Pair, RealTensor
@@ -43,7 +43,7 @@ def _times_one_and_i(x: Pair, dim: int) -> RealTensor:
 
     Being one sum, ac - bd is rounded once, also in half precision.
     """
-    re, im = x.unbind(-1)
+    re, im = parts(x)
     return torch.stack((x, join(-im, re)), dim)
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..._core.checks import check_positive
 from ..._core.dims import resolve_dim
-from ..._core.layout import join
+from ..._core.layout import join, parts
 from ..._core.operation import operation
 from ..._core.paths import use_complex_kernel
 from ..._core.precision import widen
@@ -31,7 +31,7 @@ def _modrelu(x: Pair, bias: RealTensor) -> Pair:
 @operation
 def split(input: Pair, function: Callable[[Tensor], Tensor]) -> Pair:
     """f(Re z) + i f(Im z), for a function f of real tensors, which may change the shape."""
-    re, im = input.unbind(-1)
+    re, im = parts(input)
     return join(function(re.clone()), function(im.clone()))  # f may work in place
 
 
@@ -72,7 +72,7 @@ def zrelu(input: Pair) -> Pair:
 
     The quadrant includes its edges and zero, where the gradient is that of z.
     """
-    re, im = input.unbind(-1)
+    re, im = parts(input)
     return torch.where(((re < 0) | (im < 0)).unsqueeze(-1), 0, input)
 
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from ..._core.checks import check_choice
-from ..._core.layout import join
+from ..._core.layout import join, parts
 from ..._core.types import Pair
 
 Average = Callable[[Tensor], Tensor]
@@ -68,7 +68,7 @@ class Whiten(Mode):
     tail = (2, 2)
 
     def variance(self, x: Pair, average: Average) -> Tensor:
-        re, im = x.unbind(-1)
+        re, im = parts(x)
         cross = average(re * im)
         return _matrix(average(re * re), cross, cross, average(im * im))
 
@@ -96,7 +96,7 @@ class Whiten(Mode):
         return gain
 
     def apply(self, gain: Tensor, x: Pair) -> Pair:
-        re, im = x.unbind(-1)
+        re, im = parts(x)
         a, b, c, d = gain.flatten(-2).unbind(-1)
         return join(re * a + im * b, re * c + im * d)
 

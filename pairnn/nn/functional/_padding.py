@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from torch.nn import functional as F
 
 from ..._core.checks import check_choice, check_rank, logical_shape
-from ..._core.layout import is_channels_last, join, on_channels
+from ..._core.layout import is_channels_last, join, on_channels, parts
 from ..._core.operation import operation
 from ..._core.types import Pair, Scalar
 
@@ -34,7 +34,7 @@ def pad(
         _check_widths(input, widths, mode)
         return on_channels(lambda x: F.pad(x, widths, mode), input, rank)
     if value:
-        re, im = input.unbind(-1)
+        re, im = parts(input)
         return join(F.pad(re, widths, value=value.real), F.pad(im, widths, value=value.imag))
     if is_channels_last(input, input.ndim - 1) and rank <= input.ndim - 3:
         return on_channels(lambda x: F.pad(x, widths), input, input.ndim - 3)
