@@ -3,26 +3,18 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from .._core.trees import leaves, map_tree
 from ._record import Record
 from ._samples import BATCH, DEVICE, DTYPE, Input, Sample
 
 BATCH_SIZE = 3
-
-
-def leaves(tree: Any, kind: Any = Tensor) -> Iterator[Any]:
-    """The values of type `kind` in nested tuples, lists and dicts."""
-    if isinstance(tree, kind):
-        yield tree
-    elif isinstance(tree, (tuple, list, dict)):
-        for branch in tree.values() if isinstance(tree, dict) else tree:
-            yield from leaves(branch, kind)
 
 
 def tensors_in(result: Any) -> list[Tensor]:
@@ -44,14 +36,6 @@ class _Slot:
     index: int
 
 
-def _map(function: Callable[[Any], Any], tree: Any) -> Any:
-    if isinstance(tree, dict):
-        return {key: _map(function, value) for key, value in tree.items()}
-    if type(tree) in (tuple, list):
-        return type(tree)([_map(function, branch) for branch in tree])
-    return function(tree)
-
-
 class Call(nn.Module):
     """A function or module with every argument fixed but the tensors, which come as one list."""
 
@@ -61,7 +45,7 @@ class Call(nn.Module):
         self.template = template
 
     def forward(self, tensors: Sequence[Tensor]) -> Any:
-        args, kwargs = _map(
+        args, kwargs = map_tree(
             lambda x: tensors[x.index] if isinstance(x, _Slot) else x, self.template
         )
         return self.target(*args, **kwargs)
@@ -77,7 +61,7 @@ def _template(sample: Sample, dtype: torch.dtype, device: torch.device) -> tuple
             return _Slot(len(taken) - 1)
         return dtype if value is DTYPE else device if value is DEVICE else value
 
-    return _map(place, (sample.args, sample.kwargs)), taken
+    return map_tree(place, (sample.args, sample.kwargs)), taken
 
 
 class Case:

@@ -14,7 +14,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint as run_checkpointed
 
 from .._core import paths
-from ._case import BATCH_SIZE, Case, leaves, tensors_in
+from .._core.trees import leaves
+from ._case import BATCH_SIZE, Case, tensors_in
 from ._compare import (
     assert_close,
     assert_gradients,

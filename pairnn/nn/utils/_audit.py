@@ -9,11 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from ..._core.checks import check_module, check_pair
+from ..._core.trees import leaves
 from .._activation import Split
 from .._base import Layer
 from ._findings import Finding, advise, label
 from ._follower import Follower
-from ._probe import replace_tensors, tensors_in
+from ._probe import replace_tensors
 
 _CONSTRAINTS = {"SpectralNorm": ("spectral_norm",) * 2, "Orthogonal": ("orthogonal", "unitary")}
 
@@ -46,7 +47,7 @@ def _mark_inputs(
             f"but got {pair_input}."
         )
     for index, (value, is_pair) in enumerate(zip(inputs, flags, strict=True)):
-        for x in tensors_in(value):
+        for x in leaves(value):
             if is_pair and (x.is_floating_point() or x.is_complex()):
                 check_pair("audit with pair_input=True", f"example[{index}]", x)
             follower.mark(x, is_pair)
@@ -78,7 +79,7 @@ def audit(
     follower = Follower()
     _mark_inputs(follower, inputs, pair_input)
     saved = [(buffer, buffer.clone()) for buffer in model.buffers()]
-    accelerators = [x.device for x in tensors_in(inputs) if not x.is_cpu][:1]
+    accelerators = [x.device for x in leaves(inputs) if not x.is_cpu][:1]
     device_type = accelerators[0].type if accelerators else "cpu"
     with torch.no_grad(), torch.random.fork_rng(accelerators, device_type=device_type):
         try:

@@ -13,8 +13,9 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ..._core.operation import observers
+from ..._core.trees import leaves
 from ._findings import Finding, advise, called_by_a_layer, label, source
-from ._probe import Probe, could_be_pair, holds_numbers, tensors_in
+from ._probe import Probe, could_be_pair, holds_numbers
 
 # Real activations with no complex meaning of their own: on a pair they are the split activation.
 _SPLIT = re.compile(r"(leaky_|p|r)?relu6?|[cgs]?elu|silu|mish|hardswish|hardtanh|softplus|softsign")
@@ -42,7 +43,7 @@ def _returns_pairs(call: inspect.BoundArguments, result: Any) -> list[bool]:
         declared = str(fields) if fields else declared.partition("tuple[")[2] or declared
     meanings = {"Pair": True, "PairOrReal": call.arguments.get("pair_input", False)}
     words = re.findall(r"PairOrReal|Pair|Tensor", declared) or ["Tensor"]
-    count = len(list(tensors_in(result)))
+    count = len(list(leaves(result)))
     return [meanings.get(words[min(index, len(words) - 1)], False) for index in range(count)]
 
 
@@ -79,7 +80,7 @@ class Follower(TorchFunctionMode):
         self.inside_operation = False
 
     def mark(self, result: Any, is_pair: bool) -> None:
-        for x in tensors_in(result):
+        for x in leaves(result):
             self.pairs[x] = is_pair and could_be_pair(x)
 
     def finding(self, name: str, advice: tuple[str, str] | None = None) -> Finding:
@@ -96,7 +97,7 @@ class Follower(TorchFunctionMode):
             call.apply_defaults()
             self._judge_arguments(function.__name__, call)
             result = function(*args, **kwargs)
-            for x, is_pair in zip(tensors_in(result), _returns_pairs(call, result), strict=True):
+            for x, is_pair in zip(leaves(result), _returns_pairs(call, result), strict=True):
                 self.mark(x, is_pair)
                 if not is_pair:
                     self.declared_real[x] = True
@@ -107,7 +108,7 @@ class Follower(TorchFunctionMode):
     def _judge_arguments(self, name: str, call: inspect.BoundArguments) -> None:
         for key, value in call.arguments.items():
             words = re.findall(r"\w+", str(call.signature.parameters[key].annotation))
-            for x in tensors_in(value):
+            for x in leaves(value):
                 if "Pair" in words:
                     self.findings += self.doubts.get(x, [])
                 if "Pair" in words and x in self.declared_real:
@@ -126,9 +127,9 @@ class Follower(TorchFunctionMode):
             return result
         name = _name(func)
         changed = args[0] if name == "setitem" else result
-        if not any(map(holds_numbers, tensors_in(changed))):
+        if not any(map(holds_numbers, leaves(changed))):
             return result
-        given = [x for x in tensors_in((args, kwargs)) if holds_numbers(x)]
+        given = [x for x in leaves((args, kwargs)) if holds_numbers(x)]
         known = [self.pairs[x] for x in given if x in self.pairs]
         if name == "view_as_real" or _CONSTANT.fullmatch(name):
             self.mark(result, name == "view_as_real")
@@ -145,7 +146,7 @@ class Follower(TorchFunctionMode):
             self.mark(result, False)  # the building ones may be making a pair by hand
         elif self._only_parameters(given) and not _BUILDING.fullmatch(name):
             is_pair, findings = self._judge(name, func, args, kwargs)
-            for x in filter(could_be_pair, tensors_in(changed) if is_pair else ()):
+            for x in filter(could_be_pair, leaves(changed) if is_pair else ()):
                 self.doubts[x] = [f for y in given for f in self.doubts.get(y, [])] + findings
         return result
 
@@ -188,7 +189,7 @@ class Follower(TorchFunctionMode):
             self.doubts[parameter] = []
 
         def enter(module: nn.Module, args: Any) -> None:
-            given_pair = any(self.pairs.get(x, False) for x in tensors_in(args))
+            given_pair = any(self.pairs.get(x, False) for x in leaves(args))
             self.modules.append((paths[module], module, given_pair))
 
         def leave(module: nn.Module, args: Any, output: Any) -> None:

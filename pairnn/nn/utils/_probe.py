@@ -2,27 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-
-def tensors_in(tree: Any) -> Iterator[Tensor]:
-    if isinstance(tree, Tensor):
-        yield tree
-    elif isinstance(tree, (tuple, list, dict)):
-        for branch in tree.values() if isinstance(tree, dict) else tree:
-            yield from tensors_in(branch)
+from ..._core.trees import leaves, map_tree
 
 
 def replace_tensors(function: Callable[[Tensor], Tensor], tree: Any) -> Any:
-    if isinstance(tree, dict):
-        return {key: replace_tensors(function, value) for key, value in tree.items()}
-    if type(tree) in (tuple, list):
-        return type(tree)(replace_tensors(function, branch) for branch in tree)
-    return function(tree) if isinstance(tree, Tensor) else tree
+    return map_tree(lambda x: function(x) if isinstance(x, Tensor) else x, tree)
 
 
 def could_be_pair(x: Tensor) -> bool:
@@ -67,7 +57,7 @@ class Probe:
             lambda x: values(x) if self.is_pair(x) else x.clone(), self.arguments
         )
         result = self.function(*args, **kwargs)
-        return [x for x in tensors_in(args[0] if result is None else result) if holds_numbers(x)]
+        return [x for x in leaves(args[0] if result is None else result) if holds_numbers(x)]
 
     def is_complex_linear(self) -> bool:
         """Whether f(c z) = c f(z), as for every stock call that is right for all pair tensors.
