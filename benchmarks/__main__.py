@@ -70,21 +70,19 @@ def main() -> None:
     jobs = [job for job in jobs if re.search(args.only, job[1])]
     if not jobs:
         parser.error(f"no benchmark matches {args.only!r}")
+    machine = _machine(settings)
     results: dict[str, Any] = {}
+    args.out.mkdir(parents=True, exist_ok=True)
     for key, name, run in (progress := tqdm(jobs, unit="race")):
         progress.set_description(name)
         results[key] = [*results.get(key, []), run()] if key in RACES else run()
+        # After every race, so that a run that is cut short loses nothing.
+        record = json.dumps({"machine": machine} | results, default=asdict, indent=1)
+        (args.out / "results.json").write_text(record)
+        text = report.markdown(machine, results)
+        (args.out / "results.md").write_text(text + "\n")
 
-    machine = _machine(settings)
-    text, charted = (
-        report.markdown(machine, results),
-        results.get("training", []) + results.get("layers", []),
-    )
-    args.out.mkdir(parents=True, exist_ok=True)
-    (args.out / "results.json").write_text(
-        json.dumps({"machine": machine} | results, default=asdict, indent=1)
-    )
-    (args.out / "results.md").write_text(text + "\n")
+    charted = results.get("training", []) + results.get("layers", [])
     report.chart(charted, args.out / "results.png")
     if args.update:
         report.replace_block(args.update, text)

@@ -201,7 +201,7 @@ def nonlinear(s: Settings) -> Iterator[Job]:
         ours = {OURS: (PAIRNN, partial(pnn.LayerNorm, 256, mode=mode))}
         yield _job(
             f"LayerNorm, {mode} {tokens}",
-            2 if mode == "circular" else None,
+            2,
             [tokens],
             ours | others | floor,
             s,

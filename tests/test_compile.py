@@ -112,6 +112,17 @@ def test_inductor_with_dynamic_spatial_sizes(device):
 
 
 @pytest.mark.slow
+def test_inductor_with_running_statistics_and_under_vmap(device):
+    model = nn.Sequential(*(pnn.BatchNorm1d(3, mode=m) for m in ("whiten", "split", "circular")))
+    x = torch.randn(4, 3, 5, 2, device=device) @ torch.randn(2, 2, device=device) + 1
+    model.to(device)(x)
+    twin = copy.deepcopy(model.eval())
+    assert_trains_alike(torch.compile(model, fullgraph=True), model, twin, x)
+    mapped = torch.compile(torch.func.vmap(model), fullgraph=True, backend="aot_eager")
+    assert_close(mapped(x.unflatten(0, (2, 2))).flatten(0, 1), twin(x))
+
+
+@pytest.mark.slow
 def test_inductor_with_transforms(device):
     model = Spectra().to(device)
     x = torch.randn(3, *Spectra.shape, device=device)

@@ -20,13 +20,14 @@ LAYERS = {
 SHAPE = (8, 4, 32, 32, 2)
 
 
-@pytest.fixture(
-    params=[(k, m, p) for k in LAYERS for m in MODES for p in ("eager", "formula")], ids=str
-)
+PATHS = [(kind, path) for kind in LAYERS for path in ("eager", "export")] + [("batch", "compile")]
+
+
+@pytest.fixture(params=[(*path, mode) for path in PATHS for mode in MODES], ids=str)
 def norm(request, device, monkeypatch):
-    kind, mode, path = request.param
-    if path == "formula":
-        monkeypatch.setattr(torch.compiler, "is_compiling", lambda: True)
+    kind, path, mode = request.param
+    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: path != "eager")
+    monkeypatch.setattr(torch.compiler, "is_exporting", lambda: path == "export")
     return LAYERS[kind](mode).to(device)
 
 

@@ -48,6 +48,12 @@ def is_onnx_export() -> bool:
     return torch.compiler.is_compiling() and torch.onnx.is_in_onnx_export()
 
 
+def is_cpu_compile(x: Tensor) -> bool:
+    """Whether `torch.compile` is tracing for the CPU: not for an export, nor under `torch.func`."""
+    compiling = torch.compiler.is_compiling() and not torch.compiler.is_exporting()
+    return compiling and x.is_cpu and not torch._C._are_functorch_transforms_active()
+
+
 def is_eager(*tensors: Tensor | None) -> bool:
     """Whether a fast path is legal: plain tensors, and nothing tracing or transforming the call."""
     if torch.compiler.is_compiling() or torch.jit.is_tracing():

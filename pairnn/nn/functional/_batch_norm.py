@@ -9,9 +9,11 @@ from torch import Tensor
 
 from ..._core.checks import check_shape, check_size, logical_shape
 from ..._core.operation import operation
+from ..._core.paths import is_cpu_compile
 from ..._core.precision import widen
 from ..._core.types import Pair, RealTensor
 from ._batch_norm_fast import fast_batch_norm
+from ._batch_norm_rows import batch_norm_by_rows
 from ._norm import check_affine, check_channels, has_fast_path, mean_over, per_channel
 from ._norm_fast import circular_group_norm
 from ._norm_modes import Average, Mode, centre, get_mode, rescale
@@ -93,6 +95,8 @@ def _with_running(
     statistics = running_mean.to(x.dtype), running_var.to(x.dtype)
     if has_fast_path(x, weight, bias):
         return fast_batch_norm(formula, mode, x, weight, bias, eps, statistics)[0]
+    if is_cpu_compile(x) and x.numel() > 0:
+        return batch_norm_by_rows(mode, x, weight, bias, eps, statistics)[0]
     return formula(x, weight, bias)
 
 
@@ -138,6 +142,8 @@ def batch_norm(
             return normalise_channels(kind, x, weight, bias, eps, average)[0]
 
         output, mean, variance = fast_batch_norm(formula, kind, x, weight, bias, eps, None)
+    elif is_cpu_compile(x):
+        output, mean, variance = batch_norm_by_rows(kind, x, weight, bias, eps, None)
     else:
         output, mean, variance = normalise_channels(kind, x, weight, bias, eps, average)
     update_running(running_mean, running_var, mean, variance, count, momentum)

@@ -18,7 +18,7 @@ from ..._core.backward import through_formula
 from ..._core.chunks import chunks
 from ..._core.layout import view_complex
 from ..._core.types import Pair
-from ._norm_modes import Mode
+from ._norm_modes import Mode, times
 
 _real_backward = torch.ops.aten.native_batch_norm_backward.default
 
@@ -77,10 +77,6 @@ def _times_i(rows: Tensor, out: Tensor | None = None) -> Tensor:
     )
 
 
-def _times(matrix: Tensor, values: Pair) -> Pair:
-    return (matrix * values.unsqueeze(-2)).sum(-1)
-
-
 class _BatchNorm(torch.autograd.Function):
     @staticmethod
     def forward(
@@ -112,7 +108,7 @@ class _BatchNorm(torch.autograd.Function):
             rest, variance = torch.zeros_like(mean), statistics[1].clone()
         matrix, mean = mode.matrix(variance, weight, eps), mean + rest
         d, e = layout.factors(matrix)
-        offset = layout.spread((0 if bias is None else bias) - _times(matrix, rest))
+        offset = layout.spread((0 if bias is None else bias) - times(matrix, rest))
         for (y,) in chunks(output):
             negated = _times_i(y)
             torch.addcmul(offset, y, e, out=y).addcmul_(negated, d, value=-1)
@@ -148,7 +144,7 @@ class _BatchNorm(torch.autograd.Function):
             d_x.mul_(e).addcmul_(incoming, d)
         else:
             b = (covariance.grad + covariance.grad.mT) / layout.count
-            c = layout.spread(-_times(a, total / layout.count) - _times(b, mean))
+            c = layout.spread(-times(a, total / layout.count) - times(b, mean))
             d_b, e_b = layout.factors(b)
             for out, g, values in chunks(d_x, incoming, rows):
                 torch.addcmul(c, out, e, out=out).addcmul_(g, d)

@@ -13,12 +13,13 @@ from ..._core.layout import block_weight, pack_channels, unpack_channels
 from ..._core.paths import use_complex_kernel
 from ..._core.types import Pair
 from ..._tensor.arithmetic import conj
+from ._conv_depthwise import Depthwise
 from ._conv_gauss import Gauss
 from ._conv_shifts import Shifts
 from ._conv_winograd import Winograd
 
 Sizes = tuple[int, ...]
-Algorithm = Literal["blocks", "winograd", "winograd weight gradient", "shifts", "gauss"]
+Algorithm = Literal["blocks", "winograd", "winograd backward", "shifts", "depthwise", "gauss"]
 
 
 class Options(NamedTuple):
@@ -41,17 +42,15 @@ def choose(x: Pair, weight: Pair, bias: Pair | None, options: Options) -> Algori
     if positions < 512:  # too few to pay for rearranging the weight
         return "blocks"
     if options.groups == 1 and not options.transposed and max(options.stride) == 1:
-        if kernel == (3, 3) and options.dilation == (1, 1) and channels >= 16:
+        small = kernel == (3, 3) and options.dilation == (1, 1) and max(options.padding) <= 2
+        if small and channels >= 16:
             wide = channels >= 32 and max(weight.shape[:2]) >= 64
-            return "winograd" if wide else "winograd weight gradient"
+            return "winograd" if wide else "winograd backward"
         if len(kernel) == 1 and kernel[0] > 1 and channels * kernel[0] >= 128 and x.shape[2] >= 128:
             return "shifts"
-    depthwise = weight.shape[1] == 1 and options.groups >= 8
-    return (
-        "gauss"
-        if depthwise or (channels >= 32 and channels * math.prod(kernel) >= 512)
-        else "blocks"
-    )
+    if weight.shape[1] == 1 and options.groups >= 8:
+        return "depthwise" if len(weight) == options.groups and not options.transposed else "gauss"
+    return "gauss" if channels >= 32 and channels * math.prod(kernel) >= 512 else "blocks"
 
 
 def _by_blocks(options: Options, x: Pair, weight: Pair, bias: Pair | None) -> Pair:
@@ -87,6 +86,8 @@ def convolve(x: Pair, weight: Pair, bias: Pair | None, options: Options) -> Pair
             (1, *stride), (0, *padding), (1, *dilation), transposed, (0, *output_padding), groups
         )
         return convolve(x.unsqueeze(2), weight.unsqueeze(2), bias, options).squeeze(2)
+    if algorithm == "depthwise":
+        return Depthwise.apply(x, weight, bias, formula, options)
     if algorithm == "gauss":
         return Gauss.apply(x, weight, bias, formula, options)
     return formula(x, weight, bias)

@@ -17,7 +17,7 @@ from ..._core.checks import (
     check_size,
     logical_shape,
 )
-from ..._core.layout import block_weight, join, view_complex, view_pair
+from ..._core.layout import block_weight, join
 from ..._core.operation import operation
 from ..._core.paths import is_eager, use_complex_kernel
 from ..._core.precision import widen
@@ -25,6 +25,12 @@ from ..._core.types import Pair, RealTensor
 from ..._tensor.arithmetic import mul
 from ..._tensor.modulus import magnitude
 from ._channels import along
+from ._linear_fast import Linear
+
+
+def _by_blocks(x: Pair, weight: Pair, bias: Pair | None) -> Pair:
+    offset = None if bias is None else bias.flatten()
+    return F.linear(x.flatten(-2), block_weight(weight), offset).unflatten(-1, (weight.shape[0], 2))
 
 
 @operation
@@ -39,18 +45,14 @@ def linear(input: Pair, weight: Pair, bias: Pair | None = None) -> Pair:
         len(shape) == 3 and input.ndim > 1 and input.shape[-2] == shape[1] and input.dtype == dtype
     )
     if not (usual and (bias is None or (bias.shape == (shape[0], 2) and bias.dtype == dtype))):
-        check_rank(
-            "linear", weight, (2,), "weight"
-        )  # the slower checks, which can say what is wrong
+        # The slower checks, which can say what is wrong.
+        check_rank("linear", weight, (2,), "weight")
         check_size("linear", input, -1, shape[1], "features")
         check_shape("linear", "bias", bias, (shape[0], 2))
         check_same_dtype("linear", input=input, weight=weight, bias=bias)
     if use_complex_kernel(input, weight, bias) and not autocast_enabled(input):
-        offset = None if bias is None else view_complex(bias)
-        return view_pair(F.linear(view_complex(input), view_complex(weight), offset))
-    offset = None if bias is None else bias.flatten()
-    output = F.linear(input.flatten(-2), block_weight(weight), offset)
-    return output.unflatten(-1, (weight.shape[0], 2))
+        return Linear.apply(input, weight, bias, _by_blocks)
+    return _by_blocks(input, weight, bias)
 
 
 @operation

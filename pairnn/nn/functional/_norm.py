@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -18,6 +20,7 @@ from ..._core.operation import operation
 from ..._core.paths import is_eager, use_complex_kernel
 from ..._core.precision import widen
 from ..._core.types import Pair, RealTensor
+from ._layer_norm_fast import WhiteningLayerNorm
 from ._norm_fast import circular_group_norm, circular_layer_norm
 from ._norm_modes import Average, Mode, centre, get_mode, rescale
 
@@ -54,6 +57,14 @@ def per_channel(values: Tensor | None, input: Pair) -> Tensor | None:
     return values.reshape(values.shape[0], *[1] * (input.ndim - 3), *values.shape[1:])
 
 
+def _normalise(
+    mode: Mode, axes: Sequence[int], eps: float, x: Pair, weight: Tensor | None, bias: Pair | None
+) -> Pair:
+    average = mean_over(axes)
+    centred, _ = centre(x, average)
+    return rescale(mode, centred, mode.variance(centred, average), weight, bias, eps)
+
+
 def _last_axes(op: str, input: Pair, normalized_shape: Sequence[int]) -> range:
     count, rank = len(normalized_shape), input.ndim - 1
     if not 0 < count <= rank or logical_shape(input)[-count:] != tuple(normalized_shape):
@@ -76,14 +87,21 @@ def layer_norm(
 ) -> Pair:
     """Normalise over the last logical axes, `normalized_shape`. See `pairnn.nn.LayerNorm`."""
     kind = get_mode("layer_norm", mode)
-    average = mean_over(_last_axes("layer_norm", input, normalized_shape))
+    axes = _last_axes("layer_norm", input, normalized_shape)
     check_affine("layer_norm", kind, normalized_shape, weight, bias, eps)
     x = widen(input)
     if mode == "circular" and has_fast_path(x, weight, bias):
         return circular_layer_norm(x, len(normalized_shape), weight, bias, eps).to(input.dtype)
-    centred, _ = centre(x, average)
-    variance = kind.variance(centred, average)
-    return rescale(kind, centred, variance, weight, bias, eps).to(input.dtype)
+    if mode == "whiten" and has_fast_path(x, weight, bias):
+        weight, bias = (
+            p if p is None else p.to(x.dtype).flatten(0, len(axes) - 1) for p in (weight, bias)
+        )
+        rows = x.reshape(-1, math.prod(normalized_shape), 2)
+        formula = partial(_normalise, kind, [1], eps)
+        return (
+            WhiteningLayerNorm.apply(rows, weight, bias, formula, eps).view(x.shape).to(input.dtype)
+        )
+    return _normalise(kind, axes, eps, x, weight, bias).to(input.dtype)
 
 
 @operation
@@ -124,7 +142,5 @@ def group_norm(
     groups = (num_groups, channels // num_groups)
     weight, bias = per_channel(weight, input), per_channel(bias, input)
     weight, bias = (None if p is None else p.unflatten(0, groups) for p in (weight, bias))
-    average = mean_over(range(2, input.ndim))
-    centred, _ = centre(x.unflatten(1, groups), average)
-    output = rescale(kind, centred, kind.variance(centred, average), weight, bias, eps)
+    output = _normalise(kind, range(2, input.ndim), eps, x.unflatten(1, groups), weight, bias)
     return output.flatten(1, 2).to(input.dtype)

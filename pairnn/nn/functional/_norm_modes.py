@@ -24,6 +24,11 @@ def _matrix(a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> Tensor:
     return torch.stack((a, b, c, d), dim=-1).unflatten(-1, (2, 2))
 
 
+def times(matrix: Tensor, values: Pair) -> Pair:
+    """`(..., 2, 2)` matrices times `(..., 2)` values, in full precision even under autocast."""
+    return (matrix * values.unsqueeze(-2)).sum(-1)
+
+
 class Mode:
     tail: tuple[int, ...]
 

@@ -73,6 +73,7 @@ def fuse_conv_bn(conv: _ConvNd, bn: _BatchNorm) -> nn.Module:
 
     Whitening is not a complex multiplication, but it is a real 2x2 matrix, so it folds into the
     convolution's real block weight. The result is frozen, and `conv` and `bn` are left as they are.
+    On the CPU, leave 3x3 layers of 64 channels or more unfused: their own algorithm saves more.
 
     Examples:
         >>> conv, bn = pnn.Conv2d(3, 8, 3), pnn.BatchNorm2d(8).eval()

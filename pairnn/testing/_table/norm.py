@@ -142,6 +142,7 @@ RECORDS = [
             *(built((5, 2), mode=mode)(_X) for mode in MODES[::-1]),
             built(7, eps=0.1, bias=False)(pair(BATCH, 7)),
             built(7, elementwise_affine=False)(pair(7)),
+            built(7, elementwise_affine=False, mode="whiten")(pair(BATCH, 7)),
         ],
         covers=("nn.functional.layer_norm",),
     ),
