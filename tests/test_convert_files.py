@@ -297,6 +297,8 @@ def test_mistakes_get_a_short_message(real, fails, tmp_path):
     for content in real, {"model": real.state_dict(), "args": argparse.Namespace()}:
         torch.save(content, file)
         fails("pickled object", NAME, "--weights", file)
+    torch.save(pairnn.convert.complexify(real, torch.randn(1, 3, 64, 64)).state_dict(), file)
+    fails("converted already", NAME, "--weights", file)
     torch.save([1, 2], file)
     fails("no state dict", NAME, "--weights", file)
 

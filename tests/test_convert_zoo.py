@@ -8,8 +8,8 @@ from torchvision.ops import Permute, StochasticDepth
 
 import pairnn
 from pairnn import nn as pnn
+from pairnn._core.trees import leaves
 from pairnn.convert import complexify, load, save
-from pairnn.convert._program import leaves
 from pairnn.convert._zoo import Recipe, architectures, family
 
 SMALLEST = [

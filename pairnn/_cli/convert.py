@@ -15,13 +15,13 @@ from typing import Any
 import torch
 from torch import nn
 
+from .._core.trees import leaves
 from .._tensor.boundary import from_real
 from ..convert import ConversionError, save
 from ..convert._check import TOLERANCE, relative_error
 from ..convert._checkpoints import pretrained, resized
 from ..convert._complexify import IMAG_CHOICES, convert
 from ..convert._errors import first_line
-from ..convert._program import leaves
 from ..convert._store import atomically, check_destination
 from ..convert._zoo import INCEPTIONS, Recipe, architectures
 

@@ -60,7 +60,7 @@ def view_pair(z: Tensor) -> Pair:
 def as_complex(x: Pair) -> Tensor:
     """A float32 or float64 pair tensor as a complex one; in eager mode, a view where possible."""
     # A traced graph cannot know its input's offset, and Inductor removes a defensive clone.
-    return view_complex(x) if is_eager(x) else torch.complex(*x.unbind(-1))
+    return view_complex(x) if is_eager(x) else torch.complex(*parts(x))
 
 
 def as_pair(z: Tensor) -> Pair:

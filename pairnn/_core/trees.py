@@ -1,26 +1,37 @@
-"""Walking the nested tuples, lists and dicts in which calls take and return their tensors."""
+"""Walking the nested tuples, lists, dicts and slices in which calls take and return values."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
 
 
-def leaves(tree: Any, kind: Any = Tensor) -> Iterator[Any]:
-    """The values of type `kind`, in order."""
-    if isinstance(tree, kind):
-        yield tree
-    elif isinstance(tree, (tuple, list, dict)):
-        for branch in tree.values() if isinstance(tree, dict) else tree:
-            yield from leaves(branch, kind)
-
-
-def map_tree(function: Callable[[Any], Any], tree: Any) -> Any:
-    """`function` of each leaf, in the same nesting. A subclass of tuple or list is a leaf."""
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    """`function` of each leaf, in the same nesting."""
+    if isinstance(tree, (tuple, list)):
+        items = [map_leaves(function, item) for item in tree]
+        if hasattr(type(tree), "_fields"):
+            return type(tree)(*items)
+        return tuple(items) if isinstance(tree, tuple) else items
     if isinstance(tree, dict):
-        return {key: map_tree(function, value) for key, value in tree.items()}
-    if type(tree) in (tuple, list):
-        return type(tree)([map_tree(function, branch) for branch in tree])
+        return type(tree)([(key, map_leaves(function, item)) for key, item in tree.items()])
+    if isinstance(tree, slice):
+        return slice(*map_leaves(function, (tree.start, tree.stop, tree.step)))
     return function(tree)
+
+
+def map_tensors(function: Callable[[Tensor], Any], tree: Any) -> Any:
+    return map_leaves(lambda x: function(x) if isinstance(x, Tensor) else x, tree)
+
+
+def leaves(tree: Any, kind: Any = Tensor) -> list[Any]:
+    """The leaves of type `kind`, in order."""
+    if isinstance(tree, dict):
+        tree = list(tree.values())
+    elif isinstance(tree, slice):
+        tree = tree.start, tree.stop, tree.step
+    if isinstance(tree, (tuple, list)):
+        return [leaf for branch in tree for leaf in leaves(branch, kind)]
+    return [tree] if isinstance(tree, kind) else []

@@ -9,6 +9,7 @@ import torch
 
 from .._core.checks import check_dtype
 from .._core.dims import resolve_dim, resolve_dims
+from .._core.layout import parts
 from .._core.operation import operation
 from .._core.precision import widen
 from .._core.types import Ints, Pair, RealTensor
@@ -144,7 +145,7 @@ def var(
         tensor(1.)
     """
     centred, dims, keepdim, freedom = _centred("var", input, dim, unbiased, keepdim, correction)
-    re, im = (centred * centred).sum(dims, keepdim).unbind(-1)
+    re, im = parts((centred * centred).sum(dims, keepdim))
     return ((re + im) / freedom).to(input.dtype)
 
 
@@ -157,6 +158,9 @@ def std(
     *,
     correction: float | None = None,
 ) -> RealTensor:
-    """The square root of `var`, also where that overflows, with gradient 0 where it is 0."""
+    """The square root of `var`, also where that overflows, with gradient 0 where it is 0.
+
+    Shapes are as in `var`.
+    """
     centred, dims, keepdim, freedom = _centred("std", input, dim, unbiased, keepdim, correction)
     return root_sum_square(centred, dims, keepdim, freedom).to(input.dtype)

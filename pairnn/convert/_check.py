@@ -17,9 +17,10 @@ from torch.nn import functional as F
 from torch.nn.utils import parametrize
 from torch.overrides import TorchFunctionMode
 
+from .._core.trees import leaves
 from ._errors import ConversionError, first_line
 from ._functions import lift
-from ._program import Rewritten, is_float, leaves, map_floats
+from ._program import Rewritten, is_float, map_floats
 from ._tree import assign, twin
 
 TOLERANCE = 1e-9
@@ -45,9 +46,9 @@ class _Repeatable(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def same_draws(inputs: list[Any]) -> AbstractContextManager[None]:
+def same_draws(inputs: list[Tensor]) -> AbstractContextManager[None]:
     """A block that leaves the random generators of the CPU and these inputs as they were."""
-    devices = list({x.device for x in inputs if isinstance(x, Tensor) and not x.is_cpu})
+    devices = list({x.device for x in inputs if not x.is_cpu})
     return torch.random.fork_rng(devices, device_type=devices[0].type if devices else "cuda")
 
 
@@ -92,8 +93,7 @@ def _record(
 
     def watch(name: str, module: nn.Module) -> None:
         def note(_: nn.Module, __: Any, output: Any) -> None:
-            tensors = [x for x in leaves(output) if isinstance(x, Tensor)]
-            record.append((running.pop(), [_sample(x, pair) for x in tensors]))
+            record.append((running.pop(), [_sample(x, pair) for x in leaves(output)]))
 
         module.register_forward_pre_hook(lambda *_: running.append(name))
         module.register_forward_hook(note)
@@ -112,7 +112,7 @@ def _record(
             f"complexify: in the float64 check, the {which} failed in {running[-1]}: "
             f"{first_line(error)}"
         ) from error
-    return [*record, ("the model", [x for x in leaves(output) if isinstance(x, Tensor)])]
+    return [*record, ("the model", leaves(output))]
 
 
 def _compare(run: Callable[[bool], list[tuple[str, list[Tensor]]]], mode: str) -> float:

@@ -91,9 +91,8 @@ def _from_hub(repository: str) -> State:
         try:
             path = hf_hub_download(repository, name)
         except Exception as error:  # the hub's HTTP client, and its errors, change between releases
-            if not isinstance(error, EntryNotFoundError) or isinstance(
-                error, LocalEntryNotFoundError
-            ):
+            offline = isinstance(error, LocalEntryNotFoundError)
+            if offline or not isinstance(error, EntryNotFoundError):
                 raise ConversionError(
                     f"Cannot download hf:{repository}: {first_line(error)}"
                 ) from error
@@ -147,6 +146,9 @@ def _filled(recipe: Recipe, state: State, origin: str) -> nn.Module:
     # Files from before torch 0.4.1, among them some of torchvision's, lack these counters.
     counters = {key: torch.tensor(0) for key in blanks if key.endswith(".num_batches_tracked")}
     state = counters | state
+    stem = f"{first_convolution(model)}.weight"
+    if stem in state and state[stem].shape == (*blanks[stem].shape, 2):
+        raise ConversionError(f"{origin} is converted already. Open it with pairnn.convert.load.")
     problems = mismatches(shapes_of(blanks), shapes_of(state))
     if problems:
         raise refusal(

@@ -10,9 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from .._core.checks import check_choice, check_module
+from .._core.trees import leaves
 from ._check import same_draws, verify
-from ._errors import ConversionError
-from ._program import READOUTS, Complexified, leaves, read_out
+from ._errors import ConversionError, some
+from ._program import READOUTS, Complexified, read_out
 from ._rewrite import Rewriter
 from ._trace import state
 from ._tree import copy_modes, twin
@@ -72,7 +73,7 @@ def convert(
     check_choice("complexify", "imag", imag, IMAG_CHOICES)
     check_choice("complexify", "readout", readout, READOUTS)
     inputs = example if isinstance(example, tuple) else (example,)
-    tensors = [x for x in leaves(inputs) if isinstance(x, Tensor)]
+    tensors = leaves(inputs)
     if not tensors or any(x.is_complex() for x in tensors):
         got = "a complex tensor" if tensors else type(example).__name__
         raise TypeError(f"complexify: `example` must be a real input of the model, but got {got}.")
@@ -98,6 +99,12 @@ def _check_state(model: nn.Module, inputs: list[Tensor]) -> None:
         raise ConversionError(
             "complexify: the model and the example must hold values, but a tensor is lazy or on "
             "the meta device. Load the weights, or run the model once."
+        )
+    spoilt = [name for name, x in model.named_parameters() if x.isnan().any()]
+    if spoilt:
+        raise ConversionError(
+            f"complexify: the weights hold NaN, in {some(spoilt)}, so no result could be checked. "
+            "Use a checkpoint from before the training diverged."
         )
     if any(x.is_complex() for x in state(model)):
         raise ConversionError(

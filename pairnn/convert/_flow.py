@@ -9,17 +9,18 @@ from typing import Any
 
 from torch import Tensor, fx, nn
 
+from .._core.trees import leaves
 from ..nn._base import Layer
 from ._errors import ConversionError
 from ._native_rules import (
     MAKERS,
     Kind,
     OnPairs,
-    as_pair,
     layer_kind,
     native_rule,
     pair_parameters,
     pair_rules,
+    promoted,
     settle,
 )
 from ._program import (
@@ -30,7 +31,6 @@ from ._program import (
     call_arity,
     call_child,
     call_method,
-    leaves,
 )
 from ._rewrite import IN_PLACE, describe, keep_constant, packs_values, plain
 from ._trace import trace
@@ -41,7 +41,7 @@ Value = tuple[Any, Slot]
 
 
 def _any_complex(kinds: Any) -> bool:
-    return any(kind is Kind.COMPLEX or kind is Kind.SEQUENCE for kind in leaves(kinds))
+    return any(kind is not Kind.OTHER for kind in leaves(kinds, Kind))
 
 
 class Flow:
@@ -189,7 +189,7 @@ class FlowToPairs(Flow):
 
         def operand(wanted: bool, used: fx.Node) -> Slot:
             kind, slot = values[used]
-            return builder.add(as_pair, slot) if wanted and kind is Kind.OTHER else slot
+            return builder.add(promoted, slot) if wanted and kind is Kind.OTHER else slot
 
         try:
             bound = inspect.signature(rule.function).bind(*node.args, **node.kwargs)

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from .._core.layout import join
+from .._core.layout import join, parts
 from .._core.operation import operation
 from .._core.types import Pair
 from .._tensor import arithmetic, elementary, modulus, products, reductions, shape
@@ -48,7 +48,7 @@ def of_each_part(function: Function, input: Pair, /, *args: Any, **kwargs: Any) 
     """f(Re z) + i f(Im z), for an f with f(0) = 0."""
     if kwargs.get("return_indices"):
         raise ValueError("the two parts have different indices")
-    return join(*[function(part, *args, **kwargs) for part in input.unbind(-1)])
+    return join(*[function(part, *args, **kwargs) for part in parts(input)])
 
 
 def functional_of_each_part(name: str, /, *args: Any, **kwargs: Any) -> Pair:
@@ -109,7 +109,7 @@ def clamp(input: Pair, min: float | None = None, max: float | None = None) -> Pa
     """Each part clamped, and the imaginary one moved so that 0 stays 0."""
     if isinstance(min, Tensor) or isinstance(max, Tensor):
         raise TypeError("the bounds of clamp must be numbers")
-    re, im = input.clamp(min, max).unbind(-1)
+    re, im = parts(input.clamp(min, max))
     return join(re, im - im.new_zeros(()).clamp(min, max))
 
 

@@ -22,11 +22,11 @@ import pairnn
 from .. import fft, linalg
 from .. import nn as pnn
 from .._core.operation import operation
+from .._core.trees import map_leaves
 from .._core.types import Pair
 from .._tensor.boundary import from_complex, from_real, to_complex
 from ..nn._base import Layer
 from ._functions import FUNCTION_RULES
-from ._program import map_leaves
 
 
 class Kind(enum.Enum):
@@ -61,7 +61,7 @@ def pair_parameters(function: Any) -> set[str]:
 
 
 @operation  # so that it stays a step when `to_native` traces the result
-def as_pair(value: Any) -> Any:
+def promoted(value: Any) -> Any:
     """An operand that is not known to be complex, as a pair or a number, as torch would promote."""
     if not isinstance(value, Tensor):
         return value
@@ -129,12 +129,12 @@ def through_pairs(function: Callable[..., Any], result: Kind, /, *args: Any, **k
 
 
 def _as_native(value: Any) -> Any:
-    return to_complex(as_pair(value)) if isinstance(value, Tensor) else value
+    return to_complex(promoted(value)) if isinstance(value, Tensor) else value
 
 
 def native_rule(target: Any) -> Rule | None:
     """The complex-dtype version of a pairnn function."""
-    if target is as_pair:  # in a model that `from_native` made
+    if target is promoted:  # in a model that `from_native` made
         return Rule(_as_native, Kind.COMPLEX)
     kind = (
         result_kind(target)

@@ -16,6 +16,7 @@ from torch import Tensor, fx, nn
 
 from .._core.checks import check_pair
 from .._core.operation import leaf
+from .._core.trees import leaves, map_leaves
 from .._core.types import Pair
 from .._tensor import boundary, modulus
 from ..nn._base import Layer
@@ -31,26 +32,6 @@ def is_float(value: object) -> bool:
 def is_static(value: object) -> bool:
     """Whether an argument is of the kind that a `forward` branches on."""
     return value is None or isinstance(value, (bool, str))
-
-
-def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    """`function` of each leaf of nested tuples, lists, dicts and slices, in the same nesting."""
-    if isinstance(tree, (tuple, list)):
-        items = [map_leaves(function, item) for item in tree]
-        if hasattr(type(tree), "_fields"):
-            return type(tree)(*items)
-        return tuple(items) if isinstance(tree, tuple) else items
-    if isinstance(tree, dict):
-        return type(tree)([(key, map_leaves(function, item)) for key, item in tree.items()])
-    if isinstance(tree, slice):
-        return slice(*map_leaves(function, (tree.start, tree.stop, tree.step)))
-    return function(tree)
-
-
-def leaves(tree: Any) -> list[Any]:
-    found: list[Any] = []
-    map_leaves(found.append, tree)
-    return found
 
 
 def map_floats(function: Callable[[Tensor], Any], tree: Any) -> Any:
@@ -120,10 +101,10 @@ class ProgramBuilder:
 
     def finish(self, form: Any, modes: tuple[bool, ...], result: Any) -> Program:
         """The program, told when to let go of each value so that inference holds few at a time."""
-        needed = {x.index for x in leaves(result) if isinstance(x, Slot)}
+        needed = {x.index for x in leaves(result, Slot)}
         steps = []
         for function, args, kwargs in reversed(self.calls):
-            used = {x.index for x in leaves((args, kwargs)) if isinstance(x, Slot)}
+            used = {x.index for x in leaves((args, kwargs), Slot)}
             steps.append(Step(function, args, kwargs, tuple(sorted(used - needed))))
             needed |= used
         return Program(form, modes, tuple(reversed(steps)), result)

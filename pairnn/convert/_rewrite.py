@@ -17,6 +17,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx, nn
 
+from .._core.trees import leaves, map_tensors
 from .._tensor.boundary import from_real
 from ._errors import ConversionError, first_line, refusal
 from ._functions import FUNCTION_RULES, lift
@@ -31,8 +32,6 @@ from ._program import (
     call_form,
     call_method,
     is_float,
-    leaves,
-    map_leaves,
 )
 from ._trace import trace
 from ._tree import Mirror, children, place
@@ -91,7 +90,7 @@ def _versions(value: Any) -> list[int]:
 
 
 def _copies(tree: Any) -> Any:
-    return map_leaves(lambda x: x.clone() if isinstance(x, Tensor) else x, tree)
+    return map_tensors(lambda x: x.clone(), tree)
 
 
 class _Stopped(Exception):
@@ -251,9 +250,8 @@ class _Walk:
             return value, self.builder.add(original, *slots, **named)
         if not any(map(is_float, leaves((args, kwargs)))):
             slot = self.builder.add(original, *slots, **named)
-            return value, self.builder.add(lift, slot) if any(
-                map(is_float, leaves(value))
-            ) else slot
+            makes_floats = any(map(is_float, leaves(value)))
+            return value, self.builder.add(lift, slot) if makes_floats else slot
         rule = self.rule_for(node)
         if rule is None:
             return value, self.refuse(node, "no rule for {}")

@@ -31,6 +31,8 @@ def fft(
 ) -> Pair:
     """X[k] = sum_j x[j] exp(-2 pi i j k / n) along one axis. See `fftn` for the options.
 
+    The shape is kept, but for `n`.
+
     Examples:
         >>> pairnn.fft.fft(torch.tensor([[1.0, 2.0], [3.0, 4.0]]))
         tensor([[ 4.,  6.],
@@ -49,7 +51,10 @@ def fft2(
     centered: bool = False,
     verify: bool = False,
 ) -> Pair:
-    """`fftn` over two axes. With `centered=True, norm="ortho"` it is fastMRI's `fft2c`."""
+    """`fftn` over two axes. With `centered=True, norm="ortho"` it is fastMRI's `fft2c`.
+
+    The shape is kept, but for `s`.
+    """
     return transform("fft2", "fft", input, s, dim, norm, centered, verify)
 
 
@@ -97,7 +102,10 @@ def ifft(
     centered: bool = False,
     verify: bool = False,
 ) -> Pair:
-    """x[j] = sum_k X[k] exp(2 pi i j k / n) / n along one axis. See `fftn` for the options."""
+    """x[j] = sum_k X[k] exp(2 pi i j k / n) / n along one axis. See `fftn` for the options.
+
+    The shape is kept, but for `n`.
+    """
     return transform("ifft", "ifft", input, *_one_axis("ifft", n, dim), norm, centered, verify)
 
 
@@ -111,7 +119,10 @@ def ifft2(
     centered: bool = False,
     verify: bool = False,
 ) -> Pair:
-    """`ifftn` over two axes. With `centered=True, norm="ortho"` it is fastMRI's `ifft2c`."""
+    """`ifftn` over two axes. With `centered=True, norm="ortho"` it is fastMRI's `ifft2c`.
+
+    The shape is kept, but for `s`.
+    """
     return transform("ifft2", "ifft", input, s, dim, norm, centered, verify)
 
 
@@ -125,7 +136,10 @@ def ifftn(
     centered: bool = False,
     verify: bool = False,
 ) -> Pair:
-    """The inverse of `fftn`, with its options: x[j] = sum_k X[k] exp(2 pi i j k / n) / n."""
+    """The inverse of `fftn`, with its options: x[j] = sum_k X[k] exp(2 pi i j k / n) / n.
+
+    The shape is kept, but for `s`.
+    """
     return transform("ifftn", "ifft", input, s, dim, norm, centered, verify)
 
 
@@ -175,7 +189,8 @@ def rfftn(
 ) -> Pair:
     """`fftn` of a real tensor, keeping only bins 0 to n // 2 of the last of `dim`.
 
-    The options are those of `fftn`. With `centered`, the halved axis still starts at frequency 0.
+    The result gains the pair axis. The options are those of `fftn`. With `centered`, the halved
+    axis still starts at frequency 0.
     """
     return transform("rfftn", "rfft", input, s, dim, norm, centered, verify)
 
@@ -231,7 +246,7 @@ def irfftn(
 def fftshift(input: Pair, dim: Ints | None = None) -> Pair:
     """Roll index 0 to the centre, n // 2, of each of `dim` (by default every logical axis).
 
-    For a real tensor use `torch.fft.fftshift`.
+    The shape is kept. For a real tensor use `torch.fft.fftshift`.
 
     Examples:
         >>> pairnn.fft.fftshift(torch.tensor([[1.0, 2.0], [3.0, 4.0]]))
@@ -243,7 +258,7 @@ def fftshift(input: Pair, dim: Ints | None = None) -> Pair:
 
 @operation
 def ifftshift(input: Pair, dim: Ints | None = None) -> Pair:
-    """The inverse of `fftshift`, from which it differs at odd sizes."""
+    """The inverse of `fftshift`, from which it differs at odd sizes. The shape is kept."""
     return shift(input, resolve_dims("ifftshift", dim, input.ndim - 1), inverse=True)
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import torch
 
-from .._core.layout import join
+from .._core.layout import join, parts
 from .._core.types import Pair, RealTensor
 
 
@@ -24,7 +24,7 @@ def from_columns(X: RealTensor) -> Pair:
 
 def to_blocks(A: Pair) -> RealTensor:
     """`(*, n, n, 2)` as `(*, 2n, 2n)`."""
-    re, im = A.unbind(-1)
+    re, im = parts(A)
     return torch.stack((to_columns(A), to_columns(join(-im, re))), dim=-1).flatten(-2)
 
 

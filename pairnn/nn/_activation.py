@@ -15,8 +15,9 @@ from .functional import _activation as F
 class Split(Layer):
     """f(Re z) + i f(Im z): a real module applied to each part.
 
-    The module is called once for each part. So a dropout would draw two masks, and a batch norm
-    would mix both parts' running statistics: use `Dropout`, and a norm with `mode="split"`.
+    Each part has the logical shape, and f may change it. The module is called once for each part.
+    So a dropout would draw two masks, and a batch norm would mix both parts' running statistics:
+    use `Dropout`, and a norm with `mode="split"`.
 
     Examples:
         >>> pnn.Split(torch.nn.Hardtanh())(torch.tensor([3.0, -0.5]))
@@ -35,7 +36,8 @@ class Split(Layer):
 class Polar(Layer):
     """f(r) u: a real module applied to the magnitude, with the phase kept.
 
-    It is phase-equivariant. Zero has no phase: it stays zero, with gradient 0.
+    Here r = |z| and u = sgn z. The shape is kept. It is phase-equivariant. Zero has no phase: it
+    stays zero, with gradient 0.
 
     Examples:
         >>> pnn.Polar(torch.nn.Hardtanh())(torch.tensor([3.0, 4.0]))
@@ -52,7 +54,10 @@ class Polar(Layer):
 
 
 class CReLU(Layer):
-    """relu(Re z) + i relu(Im z) (Trabelsi et al., arXiv:1705.09792). The gradient at 0 is 0."""
+    """relu(Re z) + i relu(Im z) (Trabelsi et al., arXiv:1705.09792). The gradient at 0 is 0.
+
+    The shape is kept.
+    """
 
     _options = ("inplace",)
 
@@ -82,7 +87,8 @@ class _PerChannel(Layer):
 class CPReLU(_PerChannel):
     """prelu(Re z) + i prelu(Im z), with a learned slope for each part.
 
-    `weight` is `(num_parameters, 2)`: one pair of slopes in all, or one for each channel.
+    The shape is kept. `weight` is `(num_parameters, 2)`: one pair of slopes in all, or one for each
+    channel.
     """
 
     def __init__(
@@ -105,8 +111,9 @@ class CPReLU(_PerChannel):
 class ModReLU(_PerChannel):
     """relu(r + b) u, with a learned b (Arjovsky et al., arXiv:1511.06464). Phase-equivariant.
 
-    `bias` is `(num_parameters,)`: one b in all, or one for each channel along `dim`. At the default
-    `init` the layer starts as the identity. Zero stays zero, with gradient 0, whatever b is.
+    Here r = |z| and u = sgn z. The shape is kept. `bias` is `(num_parameters,)`: one b in all, or
+    one for each channel along `dim`. At the default `init` the layer starts as the identity. Zero
+    stays zero, with gradient 0, whatever b is.
 
     Examples:
         >>> pnn.ModReLU(init=-2.5)(torch.tensor([3.0, 4.0])).detach()
@@ -131,21 +138,30 @@ class ModReLU(_PerChannel):
 
 
 class ZReLU(Layer):
-    """z where 0 <= arg z <= pi/2 (zero included), and 0 elsewhere (Guberman, arXiv:1602.09046)."""
+    """z where 0 <= arg z <= pi/2 (zero included), and 0 elsewhere (Guberman, arXiv:1602.09046).
+
+    The shape is kept.
+    """
 
     def forward(self, input: Pair) -> Pair:
         return F.zrelu(input)
 
 
 class Cardioid(Layer):
-    """(1 + cos arg z) z / 2 (Virtue et al., arXiv:1707.00070). At zero it acts as z / 2."""
+    """(1 + cos arg z) z / 2 (Virtue et al., arXiv:1707.00070). At zero it acts as z / 2.
+
+    The shape is kept.
+    """
 
     def forward(self, input: Pair) -> Pair:
         return F.cardioid(input)
 
 
 class SigLog(Layer):
-    """z / (c + r / k) (Georgiou and Koutsougeras, 1992). Phase-equivariant, and bounded by k."""
+    """z / (c + r / k) (Georgiou and Koutsougeras, 1992). Phase-equivariant, and bounded by k.
+
+    Here r = |z|. The shape is kept.
+    """
 
     _options = ("c", "k")
 
@@ -161,7 +177,7 @@ class SigLog(Layer):
 class Tanh(Layer):
     """The holomorphic tanh z, which has poles at i pi (n + 1/2).
 
-    For a bounded activation, use `Split(nn.Tanh())` or `Polar(nn.Tanh())`.
+    The shape is kept. For a bounded activation, use `Split(nn.Tanh())` or `Polar(nn.Tanh())`.
     """
 
     def forward(self, input: Pair) -> Pair:
@@ -169,7 +185,7 @@ class Tanh(Layer):
 
 
 class Sigmoid(Layer):
-    """The holomorphic 1 / (1 + e^-z), which has poles at i pi (2n + 1)."""
+    """The holomorphic 1 / (1 + e^-z), which has poles at i pi (2n + 1). The shape is kept."""
 
     def forward(self, input: Pair) -> Pair:
         return sigmoid(input)
@@ -178,7 +194,8 @@ class Sigmoid(Layer):
 class MagnitudeSoftmax(Layer):
     """softmax(r) u along `dim`: magnitudes that sum to 1, with the phases kept.
 
-    A zero has no phase. It takes its share of the softmax but stays zero, with gradient 0.
+    Here r = |z| and u = sgn z. The shape is kept. A zero has no phase. It takes its share of the
+    softmax but stays zero, with gradient 0.
     """
 
     _options = ("dim",)
@@ -196,7 +213,8 @@ class MagnitudeSoftmax(Layer):
 class RatioMask(Layer):
     """bound tanh(r) u: a network's output as a complex ratio mask (Choi et al., arXiv:1903.03107).
 
-    Apply the mask with `pairnn.mul(mask, spectrogram)`. At zero the slope is `bound`.
+    Here r = |z| and u = sgn z. The shape is kept. Apply the mask with `pairnn.mul(mask,
+    spectrogram)`. At zero the slope is `bound`.
     """
 
     _options = ("bound",)

@@ -17,8 +17,10 @@ from .functional._attention import multi_head_attention, rotary_embedding
 class MultiheadAttention(Layer):
     """Complex projections around softmax(Re(Q K^H) / sqrt d) V for each head of d features.
 
-    The arguments and state-dict keys are torch's. With real weights and real input, the result is
-    that of `torch.nn.MultiheadAttention`. Without biases, it turns with the phase of its input.
+    Queries are `(L, N, E, 2)`, or `(N, L, E, 2)` with `batch_first`, and so is the output; keys and
+    values have length S. Masks and weights are real, with no pair axis. The arguments and state-
+    dict keys are torch's. With real weights and real input, the result is that of
+    `torch.nn.MultiheadAttention`. Without biases, it turns with the phase of its input.
 
     Args:
         rotary_base: If given (10000.0 is usual), each head's queries and keys pass through

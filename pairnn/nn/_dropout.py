@@ -19,7 +19,10 @@ class _Dropout(Layer):
 
 
 class Dropout(_Dropout):
-    """In training, zero each value with probability `p`, and scale the rest by 1 / (1 - p)."""
+    """In training, zero each value with probability `p`, and scale the rest by 1 / (1 - p).
+
+    The shape is kept.
+    """
 
     @leaf
     def forward(self, input: Pair) -> Pair:

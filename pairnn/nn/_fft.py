@@ -42,7 +42,8 @@ class _Transform(Layer):
 class FFT(_Transform):
     """`pairnn.fft.fftn` over `dim`, one logical axis or several, with its other options.
 
-    `dim` has no default, because torch's would transform the batch axis too.
+    The shape is kept, but for `s`. `dim` has no default, because torch's would transform the batch
+    axis too.
 
     Examples:
         >>> to_kspace = pnn.FFT(dim=(-2, -1), norm="ortho", centered=True)
@@ -57,7 +58,10 @@ class FFT(_Transform):
 
 
 class IFFT(_Transform):
-    """`pairnn.fft.ifftn` over `dim`: the inverse of an `FFT` with the same options."""
+    """`pairnn.fft.ifftn` over `dim`: the inverse of an `FFT` with the same options.
+
+    The shape is kept, but for `s`.
+    """
 
     def forward(self, input: Pair) -> Pair:
         return fft.ifftn(
@@ -67,6 +71,8 @@ class IFFT(_Transform):
 
 class RFFT(_Transform):
     """`pairnn.fft.rfftn` over `dim`: a real tensor in, a pair with the last of `dim` halved out.
+
+    Over the last axis, `(*, n)` gives `(*, n // 2 + 1, 2)`.
 
     Examples:
         >>> pnn.RFFT(dim=-1)(torch.randn(4, 9)).shape
@@ -81,6 +87,8 @@ class RFFT(_Transform):
 
 class IRFFT(_Transform):
     """`pairnn.fft.irfftn` over `dim`: the inverse of `RFFT`. An odd length needs `s`.
+
+    Over the last axis, `(*, m, 2)` gives `(*, 2 (m - 1))` or `(*, s)`.
 
     Examples:
         >>> pnn.IRFFT(dim=-1, s=9)(torch.randn(4, 5, 2)).shape

@@ -20,7 +20,8 @@ class _Loss(Layer):
 class MSELoss(_Loss):
     """The mean of |input - target|^2, which is twice what `torch.nn.MSELoss` gives on pairs.
 
-    `reduction` is `"mean"` or `"sum"` for a scalar, or `"none"` for the real shape `(*)`.
+    Both have one shape `(*, 2)`. `reduction` is `"mean"` or `"sum"` for a scalar, or `"none"` for
+    the real shape `(*)`.
 
     Examples:
         >>> pnn.MSELoss()(torch.tensor([[3.0, 4.0]]), torch.zeros(1, 2))
@@ -34,6 +35,8 @@ class MSELoss(_Loss):
 class L1Loss(_Loss):
     """The mean of the modulus |input - target|, with gradient 0 where the two are equal.
 
+    Shapes are as in `MSELoss`.
+
     Examples:
         >>> pnn.L1Loss()(torch.tensor([[3.0, 4.0]]), torch.zeros(1, 2))
         tensor(5.)
@@ -44,7 +47,10 @@ class L1Loss(_Loss):
 
 
 class SmoothL1Loss(_Loss):
-    """With r = |input - target|, the mean of r^2 / (2 beta) below beta and r - beta / 2 above."""
+    """With r = |input - target|, the mean of r^2 / (2 beta) below beta and r - beta / 2 above.
+
+    Shapes are as in `MSELoss`.
+    """
 
     _options = ("reduction", "beta")
 
@@ -60,7 +66,8 @@ class SmoothL1Loss(_Loss):
 class NMSELoss(_Loss):
     """sum |input - target|^2 / sum |target|^2 over `dim`, by default over everything.
 
-    `reduction` acts on the axes that are left. An all-zero target counts as having unit power.
+    Shapes are as in `MSELoss`. `reduction` acts on the axes that are left. An all-zero target
+    counts as having unit power.
 
     Examples:
         >>> target = torch.randn(4, 100, 2)
@@ -81,8 +88,8 @@ class NMSELoss(_Loss):
 class PhaseLoss(_Loss):
     """The mean wrapped phase error |arg(input conj(target))|, in radians from 0 to pi.
 
-    Where either value is zero, the loss and its gradient are 0. A real `weight` of shape `(*)`,
-    such as `pairnn.abs(target)`, makes it a weighted mean.
+    Shapes are as in `MSELoss`. Where either value is zero, the loss and its gradient are 0. A real
+    `weight` of shape `(*)`, such as `pairnn.abs(target)`, makes it a weighted mean.
 
     Examples:
         >>> z = pairnn.polar(torch.tensor(1.0), torch.tensor([3.1, -3.1]))
@@ -102,6 +109,7 @@ class CompressedSpectralLoss(_Loss):
         (1 - a) (|C(input)| - |C(target)|)^2 + a |C(input) - C(target)|^2.
 
     Below a magnitude of `eps`, C is a straight line through zero, so its slope is bounded.
+    Shapes are as in `MSELoss`.
     """
 
     _options = ("reduction", "power", "complex_weight", "eps")

@@ -87,8 +87,9 @@ class LayerNorm(_Norm):
 class RMSNorm(_Norm):
     """y = w z / sqrt(E|z|^2 + eps) over the last logical axes, with a real w for each element.
 
-    It is phase-equivariant. The default `eps` is the resolution of float32 (of float64, for
-    float64 input). torch's layer, given complex numbers, squares z where this squares |z|.
+    The shape is kept. It is phase-equivariant. The default `eps` is the resolution of float32 (of
+    float64, for float64 input). torch's layer, given complex numbers, squares z where this squares
+    |z|.
     """
 
     _options = ("normalized_shape", "eps", "elementwise_affine")

@@ -33,8 +33,9 @@ class _Stack(Layer):
 class TransformerEncoder(_Stack):
     """`num_layers` copies of a `TransformerEncoderLayer`, then an optional `norm`.
 
-    As in torch, the copies start with equal weights. `enable_nested_tensor` and `mask_check` are
-    accepted for torch's sake and have no effect: padded positions are computed like any other.
+    Shapes are those of the layer. As in torch, the copies start with equal weights.
+    `enable_nested_tensor` and `mask_check` are accepted for torch's sake and have no effect: padded
+    positions are computed like any other.
     """
 
     def __init__(
@@ -63,7 +64,10 @@ class TransformerEncoder(_Stack):
 
 
 class TransformerDecoder(_Stack):
-    """`num_layers` copies of a `TransformerDecoderLayer`, then an optional `norm`."""
+    """`num_layers` copies of a `TransformerDecoderLayer`, then an optional `norm`.
+
+    Shapes are those of the layer.
+    """
 
     def __init__(
         self, decoder_layer: nn.Module, num_layers: int, norm: nn.Module | None = None

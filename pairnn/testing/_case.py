@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._core.trees import leaves, map_tree
+from .._core.trees import leaves, map_leaves
 from ._record import Record
 from ._samples import BATCH, DEVICE, DTYPE, Input, Sample
 
@@ -24,7 +24,7 @@ def tensors_in(result: Any) -> list[Tensor]:
 
 def inputs_of(sample: Sample) -> list[Input]:
     """The sample's random tensor arguments, in order."""
-    return list(leaves((sample.args, sample.kwargs), Input))
+    return leaves((sample.args, sample.kwargs), Input)
 
 
 def has_batch(sample: Sample) -> bool:
@@ -45,7 +45,7 @@ class Call(nn.Module):
         self.template = template
 
     def forward(self, tensors: Sequence[Tensor]) -> Any:
-        args, kwargs = map_tree(
+        args, kwargs = map_leaves(
             lambda x: tensors[x.index] if isinstance(x, _Slot) else x, self.template
         )
         return self.target(*args, **kwargs)
@@ -61,7 +61,7 @@ def _template(sample: Sample, dtype: torch.dtype, device: torch.device) -> tuple
             return _Slot(len(taken) - 1)
         return dtype if value is DTYPE else device if value is DEVICE else value
 
-    return map_tree(place, (sample.args, sample.kwargs)), taken
+    return map_leaves(place, (sample.args, sample.kwargs)), taken
 
 
 class Case:

@@ -30,26 +30,39 @@ def _modrelu(x: Pair, bias: RealTensor) -> Pair:
 
 @operation
 def split(input: Pair, function: Callable[[Tensor], Tensor]) -> Pair:
-    """f(Re z) + i f(Im z), for a function f of real tensors, which may change the shape."""
+    """f(Re z) + i f(Im z), for a function f of real tensors, which may change the shape.
+
+    To cut a tensor into pieces, use `pairnn.split`.
+    """
     re, im = parts(input)
     return join(function(re.clone()), function(im.clone()))  # f may work in place
 
 
 @operation
 def polar(input: Pair, function: Callable[[Tensor], Tensor]) -> Pair:
-    """f(r) u, for a function f of real tensors. Zero stays zero, with gradient 0."""
+    """f(r) u, for a function f of real tensors. Zero stays zero, with gradient 0.
+
+    Here r = |z| and u = sgn z. The shape is kept. To build a pair from a magnitude and an angle,
+    use `pairnn.polar`.
+    """
     return _with_magnitude(input, function(magnitude(input).to(input.dtype, copy=True)))
 
 
 @operation
 def crelu(input: Pair, inplace: bool = False) -> Pair:
-    """relu(Re z) + i relu(Im z) (Trabelsi et al., arXiv:1705.09792). The gradient at 0 is 0."""
+    """relu(Re z) + i relu(Im z) (Trabelsi et al., arXiv:1705.09792). The gradient at 0 is 0.
+
+    The shape is kept.
+    """
     return input.relu_() if inplace else input.relu()
 
 
 @operation
 def cprelu(input: Pair, weight: RealTensor, dim: int = 1) -> Pair:
-    """PReLU of each part. `weight`, `(C, 2)`, holds both parts' slopes for each channel."""
+    """PReLU of each part. `weight`, `(C, 2)`, holds both parts' slopes for each channel.
+
+    The shape is kept.
+    """
     slopes = along("cprelu", weight, input, dim, tail=1)
     return torch.where(input > 0, input, input * slopes.to(input.dtype))
 
@@ -58,7 +71,8 @@ def cprelu(input: Pair, weight: RealTensor, dim: int = 1) -> Pair:
 def modrelu(input: Pair, bias: RealTensor, dim: int = 1) -> Pair:
     """relu(r + b) u (Arjovsky et al., arXiv:1511.06464), with one b, `(C,)`, for each channel.
 
-    Zero stays zero, with gradient 0, whatever the sign of b.
+    Here r = |z| and u = sgn z. The shape is kept. Zero stays zero, with gradient 0, whatever the
+    sign of b.
     """
     x, offset = widen(input), along("modrelu", bias, input, dim)
     if use_complex_kernel(x, widen(bias)) and offset.ndim < x.ndim - 1:
@@ -70,7 +84,7 @@ def modrelu(input: Pair, bias: RealTensor, dim: int = 1) -> Pair:
 def zrelu(input: Pair) -> Pair:
     """z where 0 <= arg z <= pi/2, and 0 elsewhere (Guberman, arXiv:1602.09046).
 
-    The quadrant includes its edges and zero, where the gradient is that of z.
+    The shape is kept. The quadrant includes its edges and zero, where the gradient is that of z.
     """
     re, im = parts(input)
     return torch.where(((re < 0) | (im < 0)).unsqueeze(-1), 0, input)
@@ -78,21 +92,30 @@ def zrelu(input: Pair) -> Pair:
 
 @operation
 def cardioid(input: Pair) -> Pair:
-    """(1 + cos arg z) z / 2 (Virtue et al., arXiv:1707.00070). At zero it acts as z / 2."""
+    """(1 + cos arg z) z / 2 (Virtue et al., arXiv:1707.00070). At zero it acts as z / 2.
+
+    The shape is kept.
+    """
     z = widen(input)
     return (z * (0.5 + 0.5 * sgn(z)[..., :1])).to(input.dtype)
 
 
 @operation
 def siglog(input: Pair, c: float = 1.0, k: float = 1.0) -> Pair:
-    """z / (c + r / k) (Georgiou and Koutsougeras, 1992): slope 1 / c at zero, magnitude below k."""
+    """z / (c + r / k) (Georgiou and Koutsougeras, 1992): slope 1 / c at zero, magnitude below k.
+
+    Here r = |z|. The shape is kept.
+    """
     check_positive("siglog", c=c, k=k)
     return (input / (c + magnitude(input) / k).unsqueeze(-1)).to(input.dtype)
 
 
 @operation
 def magnitude_softmax(input: Pair, dim: int) -> Pair:
-    """softmax(r) u along `dim`. A zero has no phase to keep: it stays zero, with gradient 0."""
+    """softmax(r) u along `dim`. A zero has no phase to keep: it stays zero, with gradient 0.
+
+    Here r = |z| and u = sgn z. The shape is kept.
+    """
     dim = resolve_dim("magnitude_softmax", dim, input.ndim - 1)
     return _with_magnitude(input, magnitude(input).softmax(dim))
 
@@ -101,8 +124,8 @@ def magnitude_softmax(input: Pair, dim: int) -> Pair:
 def ratio_mask(input: Pair, bound: float = 1.0) -> Pair:
     """bound tanh(r) u: a complex ratio mask (Choi et al., arXiv:1903.03107).
 
-    Multiply a spectrogram by it with `pairnn.mul`. At zero it has its true slope, `bound`, so a
-    network that starts at zero can leave it.
+    Here r = |z| and u = sgn z. The shape is kept. Multiply a spectrogram by it with `pairnn.mul`.
+    At zero it has its true slope, `bound`, so a network that starts at zero can leave it.
     """
     check_positive("ratio_mask", bound=bound)
     z, radius = widen(input), magnitude(input).unsqueeze(-1)

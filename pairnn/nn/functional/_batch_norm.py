@@ -124,9 +124,8 @@ def batch_norm(
     op, kind, x = "batch_norm", get_mode("batch_norm", mode), widen(input)
     check_state(op, kind, input, running_mean, running_var, weight, bias, eps)
     if not training:
-        return _with_running(op, kind, x, running_mean, running_var, weight, bias, eps).to(
-            input.dtype
-        )
+        output = _with_running(op, kind, x, running_mean, running_var, weight, bias, eps)
+        return output.to(input.dtype)
     count = x.shape[0] * math.prod(x.shape[2:-1])
     if count == 0:
         return _untouched(kind, x, weight, bias).to(input.dtype)
@@ -168,9 +167,8 @@ def instance_norm(
     check_channels(op, input, rank=3)
     check_state(op, kind, input, running_mean, running_var, weight, bias, eps)
     if not use_input_stats:
-        return _with_running(op, kind, x, running_mean, running_var, weight, bias, eps).to(
-            input.dtype
-        )
+        output = _with_running(op, kind, x, running_mean, running_var, weight, bias, eps)
+        return output.to(input.dtype)
     if x.numel() == 0:
         return _untouched(kind, x, weight, bias).to(input.dtype)
     count = math.prod(x.shape[2:-1])

@@ -18,7 +18,7 @@ from ..._core.backward import through_formula
 from ..._core.chunks import chunks
 from ..._core.layout import view_complex
 from ..._core.types import Pair
-from ._norm_modes import Mode, times
+from ._norm_modes import Mode, entries, times
 
 _real_backward = torch.ops.aten.native_batch_norm_backward.default
 
@@ -48,7 +48,7 @@ class _Rows:
 
     def factors(self, matrix: Tensor) -> tuple[Tensor, Tensor]:
         """d and e for `(C, 2, 2)` matrices."""
-        a, b, c, d = matrix.flatten(-2).unbind(-1)
+        a, b, c, d = entries(matrix)
         return self.spread(torch.stack((a, d), -1)), self.spread(torch.stack((-b, c), -1))
 
     def sums(self, *terms: tuple[Tensor, Tensor, Tensor]) -> Tensor:
@@ -71,10 +71,8 @@ def _complex(rows: Tensor) -> Tensor:
     return rows.view(rows.dtype.to_complex())
 
 
-def _times_i(rows: Tensor, out: Tensor | None = None) -> Tensor:
-    return torch.mul(_complex(rows), 1j, out=None if out is None else _complex(out)).view(
-        rows.dtype
-    )
+def _times_i(rows: Tensor) -> Tensor:
+    return (_complex(rows) * 1j).view(rows.dtype)
 
 
 class _BatchNorm(torch.autograd.Function):
@@ -100,9 +98,7 @@ class _BatchNorm(torch.autograd.Function):
             (squares, turned), (crossed, _) = layout.sums(*terms)
             rest = torch.stack((turned[:, 1], -turned[:, 0]), -1) / layout.count  # the mean's error
             sums = torch.stack((squares[:, 1], crossed[:, 1], crossed[:, 1], squares[:, 0]), -1)
-            covariance = sums.view(-1, 2, 2) / layout.count - rest.unsqueeze(-1) * rest.unsqueeze(
-                -2
-            )
+            covariance = sums.view(-1, 2, 2) / layout.count - rest[:, None] * rest[:, :, None]
             variance = mode.from_covariance(covariance).clone()
         else:
             rest, variance = torch.zeros_like(mean), statistics[1].clone()

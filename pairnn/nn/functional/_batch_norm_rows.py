@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..._core.types import Pair
-from ._norm_modes import Mode, times
+from ._norm_modes import Mode, entries, times
 
 
 def _row(values: Tensor) -> Tensor:
@@ -52,7 +52,7 @@ def batch_norm_by_rows(
     else:
         rest, variance = torch.zeros_like(shift), statistics[1]
     matrix = mode.matrix(variance, weight, eps)
-    a, b, c, d = matrix.flatten(-2).unbind(-1)
+    a, b, c, d = entries(matrix)
     offset = (0 if bias is None else bias) - times(matrix, rest)
     output = rows * _row(torch.stack((a, d), -1)) + swapped * _row(torch.stack((b, c), -1))
     return (output + _row(offset)).view(positions.shape).movedim(-2, 1), shift + rest, variance

@@ -27,7 +27,10 @@ def _drop(op: str, input: Pair, p: float, training: bool, inplace: bool, rank: i
 
 @operation
 def dropout(input: Pair, p: float = 0.5, training: bool = True, inplace: bool = False) -> Pair:
-    """Zero each value with probability `p`, and scale the rest by 1 / (1 - p)."""
+    """Zero each value with probability `p`, and scale the rest by 1 / (1 - p).
+
+    The shape is kept.
+    """
     return _drop("dropout", input, p, training, inplace, 0)
 
 

@@ -127,12 +127,18 @@ class _SparseLookup(torch.autograd.Function):
 
 @operation
 def phase_shift(input: Pair, weight: RealTensor, dim: int = 1) -> Pair:
-    """z e^(i t), with one angle t in `weight`, `(C,)`, for each channel along `dim`."""
+    """z e^(i t), with one angle t in `weight`, `(C,)`, for each channel along `dim`.
+
+    The shape is kept.
+    """
     turn = widen(along("phase_shift", weight, input, dim))
     return mul(input, join(turn.cos(), turn.sin())).to(input.dtype)
 
 
 @operation
 def scale(input: Pair, weight: Pair, dim: int = 1) -> Pair:
-    """w z, with one complex gain in `weight`, `(C, 2)`, for each channel along `dim`."""
+    """w z, with one complex gain in `weight`, `(C, 2)`, for each channel along `dim`.
+
+    The shape is kept. To multiply by a real tensor, use `pairnn.scale`.
+    """
     return mul(input, along("scale", weight, input, dim, tail=1)).to(input.dtype)

@@ -17,7 +17,7 @@ from ..._core.dims import resolve_dims
 from ..._core.operation import operation
 from ..._core.precision import widen
 from ..._core.types import Ints, Pair, RealTensor
-from ..._tensor.arithmetic import conj, mul, scale
+from ..._tensor.arithmetic import abs_square, conj, mul, scale
 from ..._tensor.modulus import angle, magnitude, sgn
 
 
@@ -61,11 +61,6 @@ def _reduce(losses: RealTensor, reduction: str, weight: RealTensor | None = None
     return losses.sum() / total.masked_fill(total == 0, 1)
 
 
-def _power(x: Pair) -> RealTensor:
-    re, im = x.unbind(-1)
-    return re * re + im * im
-
-
 @operation
 def mse_loss(
     input: Pair, target: Pair, *, reduction: str = "mean", weight: RealTensor | None = None
@@ -83,7 +78,7 @@ def mse_loss(
         # One pass over both parts: a reduction over the pair axis alone is slow.
         loss = F.mse_loss(x, y, reduction=reduction)
         return (2 * loss if reduction == "mean" else loss).to(dtype)
-    return _reduce(_power(x - y), reduction, weight).to(dtype)
+    return _reduce(abs_square(x - y), reduction, weight).to(dtype)
 
 
 @operation
@@ -178,5 +173,5 @@ def compressed_spectral_loss(
         return scale(z, gain), r * gain
 
     (x, x_size), (y, y_size) = compress(x), compress(y)
-    losses = (1 - complex_weight) * (x_size - y_size).square() + complex_weight * _power(x - y)
+    losses = (1 - complex_weight) * (x_size - y_size).square() + complex_weight * abs_square(x - y)
     return _reduce(losses, reduction).to(dtype)

@@ -38,9 +38,7 @@ def _maximum(
     radii: RealTensor = magnitude(x.detach())
     _, indices = pool(radii, *options, return_indices=True)
     flat, places = _flat(x), _flat_indices(indices)
-    if use_complex_kernel(
-        x
-    ):  # both parts at once: a gather along a size-2 axis is ten times slower
+    if use_complex_kernel(x):  # both parts at once: a gather with a size-2 axis is far slower
         chosen = view_pair(view_complex(flat).gather(1, places[..., 0]))
     else:
         chosen = flat.gather(1, places)
@@ -165,7 +163,7 @@ def max_unpool1d(
     padding: Ints = 0,
     output_size: Sequence[int] | None = None,
 ) -> Pair:
-    """Put the values from `max_pool1d` back at their `indices`, among zeros."""
+    """Put `max_pool1d`'s `([N,] C, L, 2)` back at its `indices`, among zeros."""
     return _unpool(1, input, indices, kernel_size, stride, padding, output_size)
 
 
@@ -178,7 +176,7 @@ def max_unpool2d(
     padding: Ints = 0,
     output_size: Sequence[int] | None = None,
 ) -> Pair:
-    """Put the values from `max_pool2d` back at their `indices`, among zeros."""
+    """Put `max_pool2d`'s `([N,] C, H, W, 2)` back at its `indices`, among zeros."""
     return _unpool(2, input, indices, kernel_size, stride, padding, output_size)
 
 
@@ -191,5 +189,5 @@ def max_unpool3d(
     padding: Ints = 0,
     output_size: Sequence[int] | None = None,
 ) -> Pair:
-    """Put the values from `max_pool3d` back at their `indices`, among zeros."""
+    """Put `max_pool3d`'s `([N,] C, D, H, W, 2)` back at its `indices`, among zeros."""
     return _unpool(3, input, indices, kernel_size, stride, padding, output_size)

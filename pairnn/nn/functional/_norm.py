@@ -111,7 +111,10 @@ def rms_norm(
     weight: RealTensor | None = None,
     eps: float | None = None,
 ) -> Pair:
-    """w z / sqrt(E|z|^2 + eps) over the last logical axes. See `pairnn.nn.RMSNorm`."""
+    """w z / sqrt(E|z|^2 + eps) over the last logical axes. See `pairnn.nn.RMSNorm`.
+
+    The shape is kept.
+    """
     kind, x = get_mode("rms_norm", "circular"), widen(input)
     eps = torch.finfo(x.dtype).eps if eps is None else eps
     average = mean_over(_last_axes("rms_norm", input, normalized_shape))

@@ -48,9 +48,8 @@ def circular_layer_norm(
 ) -> Pair:
     count = math.prod(x.shape[-axes - 1 : -1])
     rows = _Centre.apply(x.reshape(-1, count, 2), [1]).flatten(1)
-    return F.layer_norm(rows, [2 * count], *_real_affine(x, count, weight, bias), eps / 2).view(
-        x.shape
-    )
+    output = F.layer_norm(rows, [2 * count], *_real_affine(x, count, weight, bias), eps / 2)
+    return output.view(x.shape)
 
 
 def circular_group_norm(

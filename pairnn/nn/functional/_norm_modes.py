@@ -24,6 +24,11 @@ def _matrix(a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> Tensor:
     return torch.stack((a, b, c, d), dim=-1).unflatten(-1, (2, 2))
 
 
+def entries(matrix: Tensor) -> list[Tensor]:
+    """a, b, c, d of `(..., 2, 2)` matrices [[a, b], [c, d]]."""
+    return [entry for row in parts(matrix.mT) for entry in parts(row)]
+
+
 def times(matrix: Tensor, values: Pair) -> Pair:
     """`(..., 2, 2)` matrices times `(..., 2)` values, in full precision even under autocast."""
     return (matrix * values.unsqueeze(-2)).sum(-1)
@@ -81,7 +86,7 @@ class Whiten(Mode):
         return covariance
 
     def gain(self, variance: Tensor, eps: float) -> Tensor:
-        rr, ri, _, ii = variance.flatten(-2).unbind(-1)
+        rr, ri, _, ii = entries(variance)
         # Work on V / size, or the determinant of a field of 1e12 would overflow.
         size = (rr + ii).detach().clamp_min(eps)
         rr, ri, ii, small = rr / size, ri / size, ii / size, eps / size
@@ -102,7 +107,7 @@ class Whiten(Mode):
 
     def apply(self, gain: Tensor, x: Pair) -> Pair:
         re, im = parts(x)
-        a, b, c, d = gain.flatten(-2).unbind(-1)
+        a, b, c, d = entries(gain)
         return join(re * a + im * b, re * c + im * d)
 
     def compose(self, weight: Tensor, gain: Tensor) -> Tensor:

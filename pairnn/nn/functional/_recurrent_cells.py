@@ -108,7 +108,10 @@ def gru_cell(
     b_ih: Pair | None = None,
     b_hh: Pair | None = None,
 ) -> Pair:
-    """One step of `pairnn.nn.GRUCell`, with the arguments of `torch.gru_cell`."""
+    """One step of `pairnn.nn.GRUCell`, with the arguments of `torch.gru_cell`.
+
+    `input` is `([N,] input_size, 2)`, and each state `([N,] hidden_size, 2)`.
+    """
     state = None if hx is None else (hx,)
     return _step("gru_cell", GRU, input, state, Weights(w_ih, w_hh, b_ih, b_hh))[0]
 
@@ -122,6 +125,9 @@ def lstm_cell(
     b_ih: Pair | None = None,
     b_hh: Pair | None = None,
 ) -> tuple[Pair, Pair]:
-    """One step of `pairnn.nn.LSTMCell`, with the arguments of `torch.lstm_cell`."""
+    """One step of `pairnn.nn.LSTMCell`, with the arguments of `torch.lstm_cell`.
+
+    `input` is `([N,] input_size, 2)`, and each state `([N,] hidden_size, 2)`.
+    """
     h, c = _step("lstm_cell", LSTM, input, hx, Weights(w_ih, w_hh, b_ih, b_hh))
     return h, c

@@ -54,7 +54,7 @@ def sync_batch_norm(
     *,
     mode: str = "whiten",
 ) -> Pair:
-    """`batch_norm` with the statistics of all processes' batches. See `pairnn.nn.SyncBatchNorm`."""
+    """`batch_norm` of `(N, C, *, 2)` over all processes' batches. See `pairnn.nn.SyncBatchNorm`."""
     state = running_mean, running_var, weight, bias
     grouped = distributed.is_available() and distributed.is_initialized()
     if not (training and grouped and distributed.get_world_size(process_group) > 1):

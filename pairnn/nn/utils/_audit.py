@@ -9,12 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from ..._core.checks import check_module, check_pair
-from ..._core.trees import leaves
+from ..._core.trees import leaves, map_tensors
 from .._activation import Split
 from .._base import Layer
 from ._findings import Finding, advise, label
 from ._follower import Follower
-from ._probe import replace_tensors
 
 _CONSTRAINTS = {"SpectralNorm": ("spectral_norm",) * 2, "Orthogonal": ("orthogonal", "unitary")}
 
@@ -75,7 +74,7 @@ def audit(
     """
     check_module("audit", model=model)
     given = example if type(example) is tuple else (example,)
-    inputs = replace_tensors(lambda x: x.detach().clone(), given)
+    inputs = map_tensors(lambda x: x.detach().clone(), given)
     follower = Follower()
     _mark_inputs(follower, inputs, pair_input)
     saved = [(buffer, buffer.clone()) for buffer in model.buffers()]

@@ -43,7 +43,7 @@ def _returns_pairs(call: inspect.BoundArguments, result: Any) -> list[bool]:
         declared = str(fields) if fields else declared.partition("tuple[")[2] or declared
     meanings = {"Pair": True, "PairOrReal": call.arguments.get("pair_input", False)}
     words = re.findall(r"PairOrReal|Pair|Tensor", declared) or ["Tensor"]
-    count = len(list(leaves(result)))
+    count = len(leaves(result))
     return [meanings.get(words[min(index, len(words) - 1)], False) for index in range(count)]
 
 

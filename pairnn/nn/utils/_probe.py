@@ -8,11 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..._core.trees import leaves, map_tree
-
-
-def replace_tensors(function: Callable[[Tensor], Tensor], tree: Any) -> Any:
-    return map_tree(lambda x: function(x) if isinstance(x, Tensor) else x, tree)
+from ..._core.trees import leaves, map_tensors
 
 
 def could_be_pair(x: Tensor) -> bool:
@@ -53,7 +49,7 @@ class Probe:
 
     def _run(self, values: Callable[[Tensor], Tensor]) -> list[Tensor]:
         torch.manual_seed(0)
-        args, kwargs = replace_tensors(
+        args, kwargs = map_tensors(
             lambda x: values(x) if self.is_pair(x) else x.clone(), self.arguments
         )
         result = self.function(*args, **kwargs)

@@ -1,0 +1,112 @@
+"""Each of `complexify`'s rules is the real operation, beyond the example too."""
+
+import copy
+import pickle
+
+import pytest
+import torch
+from real_models import Apply, assert_reproduces, image, varied
+from torch import nn
+
+import pairnn
+from pairnn.convert import complexify
+from pairnn.convert._functions import FUNCTION_RULES
+from pairnn.convert._modules import _RULES
+
+
+def ranked(name, *args, **kwargs):
+    return [(getattr(nn, name.format(n))(*args, **kwargs), (2, 4, *[5] * n)) for n in (1, 2, 3)]
+
+
+ELEMENTWISE = """Identity ReLU ReLU6 LeakyReLU ELU SELU CELU GELU SiLU Mish Hardswish Tanh Softsign
+    Sigmoid Hardsigmoid LogSigmoid Softplus Hardtanh Dropout Flatten PReLU"""
+LAYERS = [
+    *[(getattr(nn, name)(), (2, 4, 2)) for name in ELEMENTWISE.split()],
+    *ranked("Conv{}d", 4, 6, 3, padding="same", groups=2, padding_mode="reflect"),
+    *ranked("ConvTranspose{}d", 4, 2, 3, 2, 1, 1, bias=False),
+    *ranked("BatchNorm{}d", 4, eps=1e-2),
+    *ranked("InstanceNorm{}d", 4, affine=True),
+    *ranked("MaxPool{}d", 3, 2, 1, ceil_mode=True),
+    *ranked("AvgPool{}d", 3, 2, 1, count_include_pad=False),
+    *[case for name in ("AdaptiveAvgPool", "AdaptiveMaxPool") for case in ranked(name + "{}d", 2)],
+    *[
+        case
+        for name in ("Zero", "Reflection", "Replication")
+        for case in ranked(name + "Pad{}d", 2)
+    ],
+    *ranked("Dropout{}d"),
+    *[
+        (layer, (2, 4, 6, 2))
+        for layer in (
+            *(nn.Linear(2, 3), nn.LayerNorm((6, 2)), nn.GroupNorm(2, 4), nn.RMSNorm(2)),
+            *(nn.Softmax(-1), nn.LogSoftmax(1), nn.Hardtanh(1, 2), nn.PReLU(4)),
+            *(nn.PixelShuffle(2), nn.PixelUnshuffle(2), nn.Unflatten(-2, (2, 3))),
+            nn.Upsample(scale_factor=1.5, mode="bicubic"),
+            nn.BatchNorm2d(4, affine=False, track_running_stats=False),
+            Apply(lambda m, x: m.layer(x, x), layer=nn.Bilinear(2, 2, 3)),
+            Apply(lambda m, x: m.layer(x.argmax(1)), layer=nn.Embedding(4, 3)),
+        )
+    ],
+    (
+        Apply(
+            lambda m, x: torch.cat(m.layer(x, x, x, attn_mask=m.mask), -1),
+            layer=nn.MultiheadAttention(4, 2, add_bias_kv=True, batch_first=True),
+            mask=torch.full((3, 3), -torch.inf, dtype=torch.float64).triu(1),
+        ),
+        (2, 3, 4),
+    ),
+]
+
+
+@pytest.mark.parametrize(("layer", "shape"), LAYERS, ids=[type(m).__name__ for m, _ in LAYERS])
+def test_a_layer_rule_holds_beyond_the_example(layer, shape):
+    real = varied(copy.deepcopy(layer)).eval()
+    model = complexify(real, image(*shape).abs(), readout=None)  # no negative value
+    assert_reproduces(model, real, 3 * image(*shape))
+    assert model(pairnn.randn(*shape, dtype=torch.float64)).isfinite().all()
+
+
+def test_every_layer_rule_is_tested():
+    assert set(_RULES) <= {type(m) for layer, _ in LAYERS for m in layer.modules()}
+
+
+EXPRESSIONS = """
+    x + 1 - (2 - x) * 3 + x / 4 + 1 / (x * x + 1) + x / (x.abs() + 1) - (-x) * x.size(1) ** -0.5
+    torch.add(x, x, alpha=2).sub(1).mul(x).div(3) + x * (x > 0) + (x <= 0.5) + (x < 0).float()
+    x.pow(2) + x**3 + x.square().add(1).sqrt() + (x * x + 1).rsqrt() + (x.exp() + 1).log()
+    x.sin() + torch.cos(x) + x.tanh() + torch.sigmoid(x) + x.relu() + F.relu(x.clone(), True)
+    x.clamp(min=0.5) + torch.clip(x, -1, 1) + F.hardtanh(x, 1, 2) + x.clone().clamp_(max=-1)
+    x.softmax(-1) + F.softmax(x, 1) + F.log_softmax(x, dim=-1) + F.hardsigmoid(x) + F.softplus(x)
+    F.gelu(x, approximate="tanh") + F.silu(x) + F.leaky_relu(x, 0.2) + F.relu6(x) + F.elu(x)
+    x.sum(-1) + x.mean(dim=-1) + x.var(-1) + x.std(-1) + x.amax(-1) + torch.amin(x, 3)
+    x.view(x.size(0), -1, 2).transpose(-1, -2).contiguous().reshape((-1, 2)).t().flip(-1).T
+    x.permute(0, 3, 1, 2).flatten(2).unflatten(-1, (6, 4)).movedim(-1, 0).roll(1, -1).mT
+    x[..., 0] + x[:, :, :, -1] + x[0, ..., None, 1].squeeze(-1) + x[[1, 0]].unbind(-1)[1]
+    torch.cat(x.chunk(2, -1)[::-1], -1) + torch.stack(x.split(1, -1), -1).squeeze(-2).cumsum(-1)
+    x.narrow(-1, 1, 1).expand(-1, -1, -1, 2) + x[:1].repeat(2, 1, 1, 1) + x[:1].expand_as(x)
+    x.gather(-1, x.argmin(-1, keepdim=True)).unsqueeze(-1).swapaxes(3, -1).view_as(x[..., 0])
+    x @ x.mT + torch.einsum("...ij,...kj->...ik", x, x) + torch.bmm(x[0], x[0].mT)
+    torch.where(x > 0, x, 2.0) + x.masked_fill(x.ge(1), -1) + torch.where(x < 0, 1.0, x.detach())
+    x.new_ones(2) + torch.ones_like(x) + torch.zeros(x.shape, dtype=x.dtype) + torch.ones(2)
+    x + torch.arange(x.shape[-1], device=x.device).to(x.dtype) + x.to(torch.long) + x.type_as(x)
+    F.max_pool2d(x, 2) + F.avg_pool2d(x, 2) + F.adaptive_max_pool2d(x, (3, 1))
+    F.interpolate(F.pad(x, (1, 2), value=0.5), size=x.shape[-2:], mode="bilinear")
+    F.conv2d(x, x, padding=1) + F.linear(x, x[0, 0]).sum()
+    F.layer_norm(x, (2,), x[0, 0, 0], x[1, 0, 0]) + F.normalize(x, dim=-1) + F.normalize(x, 1)
+    F.scaled_dot_product_attention(x, x, x, attn_mask=x @ x.mT) + nn.Tanh()(x)
+    x.argmax(-1)
+"""
+
+
+@pytest.mark.parametrize("expression", [line.strip() for line in EXPRESSIONS.strip().splitlines()])
+def test_a_function_rule_holds_beyond_the_example(expression):
+    real = Apply(eval(f"lambda m, x: {expression}", {"torch": torch, "nn": nn, "F": nn.functional}))
+    model = complexify(real, image(2, 4, 6, 2).abs(), readout=None)
+    assert_reproduces(model, real, 2 * image(2, 4, 6, 2))
+    assert torch.equal(
+        *(m(torch.ones(2, 4, 6, 2, 2)) for m in (model, pickle.loads(pickle.dumps(model))))
+    )
+
+
+def test_no_rule_is_keyed_by_a_function_of_another_signature():
+    assert not {torch.dropout, torch.embedding, torch.layer_norm, "where"} & set(FUNCTION_RULES)
