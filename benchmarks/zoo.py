@@ -15,9 +15,9 @@ import torchvision
 from torch import nn
 
 import pairnn
+from pairnn._core.trees import leaves
 from pairnn.convert._check import relative_error
 from pairnn.convert._complexify import convert
-from pairnn.convert._program import leaves
 from pairnn.convert._store import recipe_of
 from pairnn.convert._zoo import Recipe, architectures
 

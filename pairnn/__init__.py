@@ -4,7 +4,7 @@ A pair tensor is a floating-point tensor whose last axis has size 2: real, imagi
 function here does to it what the torch function of the same name does to a complex tensor.
 """
 
-from . import convert, data, fft, linalg, models, nn, plot
+from . import convert, data, fft, linalg, models, nn, plot, testing
 from ._core.paths import real_only
 from ._tensor.arithmetic import (
     abs_square,
@@ -147,6 +147,7 @@ __all__ = [
     "sum",
     "tan",
     "tanh",
+    "testing",
     "to_channels",
     "to_complex",
     "trace",

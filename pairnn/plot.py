@@ -1,4 +1,4 @@
-"""Pictures of pair tensors. These need matplotlib: `pip install "pairnn[plot]"`.
+"""Pictures of pair tensors. These need matplotlib: `pip install ".[plot]"`.
 
 Each function draws on `ax`, or on a new figure, and returns the axes. Tensors may be on any device,
 have any floating-point dtype and require gradients.
@@ -45,7 +45,8 @@ def image(
             it is linear, |z| / vmax. Either is clipped to [0, 1].
         vmax: The magnitude at full brightness; by default the largest. Give several images the
             same one to compare them.
-        key: Whether to draw the key, to the right of the image.
+        key: Whether to draw the key, to the right of the image and as tall. In a figure of your
+            own, `plt.subplots(..., layout="constrained")` makes room for it.
         options: For `Axes.imshow`, such as `origin`, `extent` and `aspect`.
 
     Examples:
@@ -171,7 +172,7 @@ def _axes(op: str, ax: Axes | None) -> Axes:
         from matplotlib.axes import Axes
     except ImportError as error:
         raise ImportError(
-            f'{op}: drawing needs matplotlib. Install it with: pip install "pairnn[plot]"'
+            f'{op}: drawing needs matplotlib. Install it with: pip install ".[plot]"'
         ) from error
     if ax is None:
         import matplotlib.pyplot as plt

@@ -154,6 +154,19 @@ def test_parameters_that_are_used_as_pairs_are_followed(shape_weight, operations
     assert [f.operation for f in audit(Filter(shape_weight), example())] == operations
 
 
+@pytest.mark.parametrize("keep", [setattr, nn.Module.register_buffer])
+def test_buffers_and_plain_tensors_are_followed(keep):
+    class Coils(nn.Module):
+        def forward(self, x):
+            gain = self.corners.exp().sum()  # real, though its last axis has size 2
+            return pairnn.mul(pairnn.scale(x, gain), self.maps.conj())
+
+    model = Coils()
+    keep(model, "maps", pairnn.randn(5))
+    keep(model, "corners", torch.rand(4, 2))
+    assert [f.operation for f in audit(model, pairnn.randn(3, 5))] == ["conj"]
+
+
 @pytest.mark.parametrize(
     ("model", "operation"),
     [
@@ -171,7 +184,8 @@ def test_each_input_can_be_declared():
         def forward(self, x, mask):
             return pairnn.scale(x, mask.sigmoid() + 1)
 
-    assert audit(Masked(), (torch.randn(3, 2, 2), torch.randn(3, 2)), (True, False)) == []
+    inputs = torch.randn(3, 2, 2), torch.randn(3, 2)
+    assert audit(Masked(), inputs, pair_input=(True, False)) == []
 
 
 def test_stock_spectral_norm_is_found():

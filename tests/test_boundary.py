@@ -137,3 +137,13 @@ def test_the_pair_axis_cannot_be_addressed():
 def test_from_channels_needs_an_even_count():
     with pytest.raises(ValueError, match="even size"):
         pairnn.from_channels(torch.ones(2, 3))
+
+
+def test_a_python_number_stands_for_a_part_or_a_magnitude(device):
+    x = torch.randn(3, dtype=torch.float64, device=device)
+    assert_close(pairnn.polar(2.0, x), torch.view_as_real(2 * torch.exp(1j * x)))
+    assert_close(pairnn.complex(x, 3), torch.view_as_real(x + 3j))
+    with pytest.raises(TypeError, match="only numbers"):
+        pairnn.polar(1.0, 0.5)
+    with pytest.raises(TypeError, match="must be real"):
+        pairnn.complex(x, 1j)

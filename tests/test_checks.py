@@ -23,6 +23,18 @@ class Once(torch.autograd.Function):
         return grad * ctx.slope
 
 
+class Guarded(torch.autograd.Function):
+    """The identity, with a backward that reads a value on the host."""
+
+    @staticmethod
+    def forward(ctx, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad if grad.isfinite().all() else torch.zeros_like(grad)
+
+
 class Forgetful(nn.Module):
     def __init__(self):
         super().__init__()
@@ -77,6 +89,7 @@ FAULTS = {
     "checkpoint": (changes_on_repeat(), same),
     "fx": (lambda x: x if x.ndim == 3 else -x, same),
     **dict.fromkeys(("func", "compile", "export", "inductor", "onnx"), (wrong_when_traced, same)),
+    "batched_gradients": (Guarded.apply, same),
     "parameters_learn": (Forgetful, None),
     "storage": (Unsaved, None),
 }
@@ -95,6 +108,7 @@ def test_the_check_catches_its_fault(name):
         "strides": RuntimeError,
         "empty_batch": RuntimeError,
         "meta": RuntimeError,
+        "batched_gradients": RuntimeError,
         "fx": ValueError,
     }
     with pytest.raises(errors.get(name, AssertionError)):
@@ -111,3 +125,12 @@ def test_checking_leaves_the_random_state_alone():
     before = torch.get_rng_state()
     check(Record("conj", pairnn.conj, torch.conj, [sample(pair(3))]), "values")
     assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_a_malformed_record_is_refused():
+    with pytest.raises(TypeError, match="class, not an instance"):
+        Record("ReLU", torch.nn.ReLU(), None, [built()(pair(3))])
+    with pytest.raises(TypeError, match="then the call's"):
+        Record("ReLU", torch.nn.ReLU, None, [built()])
+    with pytest.raises(ValueError, match="'value'"):
+        check(Record("ReLU", torch.nn.ReLU, None, [built()(pair(3))], gaps={"value": "a typo"}))

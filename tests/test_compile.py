@@ -62,6 +62,21 @@ class Spectra(nn.Module):
         return self.tail(self.istft(pairnn.mul(self.mask(z), z)))
 
 
+class Sizeless(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(
+            *(pnn.Conv2d(2, 4, 3, padding=1), pnn.GroupNorm(2, 4, mode="whiten"), pnn.Cardioid()),
+            *(pnn.PhaseShift(4), pnn.InstanceNorm2d(4), pnn.Split(nn.GELU())),
+        )
+
+    def forward(self, x):
+        y = self.layers(x)
+        return pnn.functional.mse_loss(y[:, :2], x, reduction="none") + pairnn.var(
+            y, 1, keepdim=True
+        )
+
+
 def assert_trains_alike(compiled, model, twin, x):
     """`compiled` wraps `model`, and `twin` is an eager copy of it."""
     results = []
@@ -98,9 +113,15 @@ def test_inductor_compiles_once_for_every_batch_size(device):
         assert_trains_alike(compiled, model, twin, batch(9, device)[0])
 
 
-@pytest.mark.slow
-def test_inductor_with_dynamic_spatial_sizes(device):
-    model = network()[:3].to(device)
+@pytest.mark.parametrize(
+    "make",
+    [
+        pytest.param(lambda: network()[:3], marks=pytest.mark.slow, id="batch norm"),
+        pytest.param(Sizeless, marks=pytest.mark.sweep, id="other layers"),
+    ],
+)
+def test_inductor_with_dynamic_spatial_sizes(make, device):
+    model = make().to(device)
     options = {"layout_optimization": False}
     twin, compiled = (
         copy.deepcopy(model),

@@ -44,7 +44,24 @@ def test_algorithm(algorithm, name, samples, in_pieces, monkeypatch):
         monkeypatch.setattr(_conv_tiles, "LEAST_TILES", 1)
     record = dataclasses.replace(table()[name], samples=samples or table()[name].samples[:3])
     check(record, "gradients", "strides", "input_untouched", "checkpoint", dtype=torch.float32)
+    check(record, "batched_gradients")
     check(record, "gradients", "second_order", dtype=torch.float64)
+
+
+@pytest.mark.parametrize("algorithm", ["winograd", "depthwise", "gauss"])
+@pytest.mark.parametrize("padding", [(1, 1), (0, 2)])
+def test_a_window_of_zeros_gives_exactly_zero(algorithm, padding, monkeypatch):
+    monkeypatch.setattr(_conv_algorithms, "choose", lambda *_: algorithm)
+    groups = 2 if algorithm == "depthwise" else 1
+    layer, x = (
+        pnn.Conv2d(2, 2, 3, 1, padding, groups=groups, bias=False),
+        -torch.rand(2, 2, 13, 11, 2),
+    )
+    x[0, :, 6:], x[1, :, :, 3:9], x[1, 0] = 0, 0, 0
+    expected = torch.conv2d(
+        *map(torch.view_as_complex, (x, layer.weight)), None, 1, padding, 1, groups
+    )
+    assert torch.equal(pairnn.abs(layer(x)) == 0, expected == 0)
 
 
 @pytest.mark.parametrize("threads", [1, 2, 3, 4])

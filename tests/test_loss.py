@@ -107,3 +107,9 @@ def test_compressed_loss_pulls_a_silent_output_towards_the_target(device):
     x = torch.zeros_like(y, requires_grad=True)
     F.compressed_spectral_loss(x, y).backward()
     assert_close(pairnn.sgn(-x.grad), pairnn.sgn(y))
+
+
+@pytest.mark.parametrize(("loss", "expected"), [(pnn.MSELoss(), 7.0), (pnn.L1Loss(), 2.0)])
+def test_a_module_takes_weights_in_its_call(loss, expected):
+    x, weight = torch.tensor([[3.0, 4.0], [0.0, 1.0]]), torch.tensor([1.0, 3.0])
+    assert loss(x, torch.zeros_like(x), weight).item() == pytest.approx(expected)

@@ -88,3 +88,10 @@ def test_generic_checks(record, name, device):
 def test_bad_arguments(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_inputs_of_the_wrong_shape_are_named():
+    with pytest.raises(ValueError, match=r"UNet.*\(batch, channels, any, any\)"):
+        models.UNet(3, 1)(torch.randn(3, 8, 8, 2))
+    with pytest.raises(ValueError, match=r"ViT.*\(batch, channels, 8, 8\)"):
+        models.ViT(1, 2, 8, 4)(torch.randn(2, 1, 4, 4, 2))  # one patch, which would broadcast

@@ -14,11 +14,13 @@ def through_formula(
 ) -> tuple[Tensor | None, ...]:
     """A Function's gradients by autograd of `formula(*tensors)`, its leading arguments.
 
-    A backward pass calls this when grad mode is on, so that second derivatives work.
+    A backward pass calls this unless `is_plain_backward`: it can be differentiated and batched.
     """
-    needed = ctx.needs_input_grad
-    # An alias of each keeps their gradients apart, even if one tensor was computed from another.
-    aliases = [None if x is None else x.view_as(x) for x in tensors]
+    needed, differentiable = ctx.needs_input_grad, torch.is_grad_enabled()
+    with torch.enable_grad():
+        # An alias of each keeps their gradients apart, even if one was computed from another.
+        aliases = [None if x is None else x.view_as(x) for x in tensors]
+        output = formula(*aliases)
     wanted = [x for x, need in zip(aliases, needed, strict=False) if need and x is not None]
-    grads = iter(torch.autograd.grad(formula(*aliases), wanted, grad, create_graph=True))
+    grads = iter(torch.autograd.grad(output, wanted, grad, create_graph=differentiable))
     return tuple(next(grads) if need else None for need in needed)

@@ -64,6 +64,13 @@ def is_eager(*tensors: Tensor | None) -> bool:
     return _PLAIN.issuperset(map(type, tensors))
 
 
+def is_plain_backward(grad: Tensor) -> bool:
+    """Whether a hand-written backward pass is legal: it is neither differentiated nor batched."""
+    if torch.is_grad_enabled() or not is_eager(grad):
+        return False
+    return not torch._C._functorch.is_legacy_batchedtensor(grad)  # as `is_grads_batched` makes
+
+
 def use_complex_kernel(*tensors: Tensor | None) -> bool:
     """Whether torch's complex kernel may stand in for a real formula on these tensors.
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 from typing import Any
 
 import numpy as np
@@ -80,6 +81,17 @@ def from_real(input: RealTensor) -> Pair:
     return join(input, torch.zeros_like(input))
 
 
+def _as_tensors(op: str, a: RealTensor | float, b: RealTensor | float) -> tuple[Tensor, Tensor]:
+    """Both operands as tensors: a Python number takes the other one's dtype and device."""
+    like = a if isinstance(a, Tensor) else b
+    if not isinstance(like, Tensor):
+        raise TypeError(f"{op}: got only numbers. Make one a tensor, or use pairnn.full.")
+    if isinstance(a, builtins.complex) or isinstance(b, builtins.complex):
+        raise TypeError(f"{op}: both arguments must be real, but one is a complex number.")
+    first, second = (x if isinstance(x, Tensor) else like.new_full((), x) for x in (a, b))
+    return first, second
+
+
 def _check_parts(op: str, **parts: RealTensor) -> None:
     (first_name, first), (second_name, second) = parts.items()
     if first.dtype != second.dtype:
@@ -91,26 +103,32 @@ def _check_parts(op: str, **parts: RealTensor) -> None:
 
 
 @operation
-def complex(real: RealTensor, imag: RealTensor) -> Pair:
+def complex(real: RealTensor | float, imag: RealTensor | float) -> Pair:
     """real + i imag, from two real tensors of one dtype whose shapes broadcast.
+
+    Either may be a Python number.
 
     Examples:
         >>> pairnn.complex(torch.tensor([1.0, 2.0]), torch.tensor(5.0))
         tensor([[1., 5.],
                 [2., 5.]])
     """
+    real, imag = _as_tensors("complex", real, imag)
     _check_parts("complex", real=real, imag=imag)
     return join(*torch.broadcast_tensors(real, imag))
 
 
 @operation
-def polar(abs: RealTensor, angle: RealTensor) -> Pair:
+def polar(abs: RealTensor | float, angle: RealTensor | float) -> Pair:
     """abs (cos angle + i sin angle), from two real tensors of one dtype whose shapes broadcast.
+
+    Either may be a Python number.
 
     Examples:
         >>> pairnn.polar(torch.tensor(2.0), torch.tensor(0.0))
         tensor([2., 0.])
     """
+    abs, angle = _as_tensors("polar", abs, angle)
     if autocast_enabled(abs) and abs.dtype != angle.dtype:  # a predicted magnitude, a given phase
         abs, angle = widen(abs), widen(angle)
     _check_parts("polar", abs=abs, angle=angle)

@@ -12,7 +12,7 @@ from .._core.backward import through_formula
 from .._core.chunks import chunks
 from .._core.layout import parts
 from .._core.operation import operation
-from .._core.paths import use_complex_kernel
+from .._core.paths import is_plain_backward, use_complex_kernel
 from .._core.precision import widen
 from .._core.types import Pair, RealTensor
 
@@ -54,7 +54,7 @@ class _Magnitude(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: RealTensor) -> tuple[Tensor | None, ...]:
         (x,) = ctx.saved_tensors
-        if torch.is_grad_enabled():
+        if not is_plain_backward(grad):
             return through_formula(ctx, _by_formula, (x,), grad)
         # Not saved, so that the result can be changed in place. The floor gives zero gradient 0.
         radius = radii(x).clamp_min_(torch.finfo(x.dtype).tiny)

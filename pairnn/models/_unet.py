@@ -12,7 +12,7 @@ import pairnn.nn as pnn
 
 from .._core.checks import check_counts
 from .._core.types import Pair
-from ._common import check_widths, layer_for
+from ._common import check_input, check_widths, layer_for
 
 
 class UNet(nn.Module):
@@ -49,13 +49,14 @@ class UNet(nn.Module):
                 *(conv(width, width, 3, padding=1), pnn.GroupNorm(1, width), pnn.CReLU()),
             )
 
-        steps = list(pairwise(widths))
+        self.spatial_dims, steps = spatial_dims, list(pairwise(widths))
         self.stem = block(in_channels, widths[0])
         self.down = nn.ModuleList(block(fine, coarse, stride=2) for fine, coarse in steps)
         self.up = nn.ModuleList(block(fine + coarse, fine) for fine, coarse in reversed(steps))
         self.head = conv(widths[0], out_channels, 1)
 
     def forward(self, input: Pair) -> Pair:
+        check_input("UNet", input, [None] * self.spatial_dims)
         x, skips = self.stem(input), []
         for down in self.down:
             skips.append(x)

@@ -9,6 +9,7 @@ import pairnn.nn as pnn
 
 from .._core.checks import check_counts, check_divisible, per_axis
 from .._core.types import Ints, Pair, RealTensor
+from ._common import check_input
 
 
 class ViT(nn.Module):
@@ -41,6 +42,7 @@ class ViT(nn.Module):
         patch = per_axis("ViT", "patch_size", patch_size, 2)
         for size, step in zip(image, patch, strict=True):
             check_divisible("ViT", "image_size", size, "patch_size", step)
+        self.image_size = image
         self.grid = image[0] // patch[0], image[1] // patch[1]
         self.patches = pnn.Conv2d(in_channels, width, patch, stride=patch)
         self.position = pnn.Embedding(self.grid[0] * self.grid[1], width)
@@ -56,6 +58,7 @@ class ViT(nn.Module):
         self.head = nn.Sequential(pnn.Linear(width, num_classes), pnn.Real())
 
     def forward(self, input: Pair) -> RealTensor:
+        check_input("ViT", input, self.image_size)
         tokens = pairnn.permute(self.patches(input), (0, 2, 3, 1))  # (N, *grid, width, 2)
         tokens = pairnn.add(tokens, pairnn.unflatten(self.position.weight, 0, self.grid))
         tokens = self.norm(self.layers(pairnn.flatten(tokens, 1, 2)))

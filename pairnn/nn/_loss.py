@@ -21,29 +21,29 @@ class MSELoss(_Loss):
     """The mean of |input - target|^2, which is twice what `torch.nn.MSELoss` gives on pairs.
 
     Both have one shape `(*, 2)`. `reduction` is `"mean"` or `"sum"` for a scalar, or `"none"` for
-    the real shape `(*)`.
+    the real shape `(*)`. A real `weight` of shape `(*)`, given to the call, makes a weighted mean.
 
     Examples:
         >>> pnn.MSELoss()(torch.tensor([[3.0, 4.0]]), torch.zeros(1, 2))
         tensor(25.)
     """
 
-    def forward(self, input: Pair, target: Pair) -> RealTensor:
-        return F.mse_loss(input, target, reduction=self.reduction)
+    def forward(self, input: Pair, target: Pair, weight: RealTensor | None = None) -> RealTensor:
+        return F.mse_loss(input, target, reduction=self.reduction, weight=weight)
 
 
 class L1Loss(_Loss):
     """The mean of the modulus |input - target|, with gradient 0 where the two are equal.
 
-    Shapes are as in `MSELoss`.
+    Shapes and `weight` are as in `MSELoss`.
 
     Examples:
         >>> pnn.L1Loss()(torch.tensor([[3.0, 4.0]]), torch.zeros(1, 2))
         tensor(5.)
     """
 
-    def forward(self, input: Pair, target: Pair) -> RealTensor:
-        return F.l1_loss(input, target, reduction=self.reduction)
+    def forward(self, input: Pair, target: Pair, weight: RealTensor | None = None) -> RealTensor:
+        return F.l1_loss(input, target, reduction=self.reduction, weight=weight)
 
 
 class SmoothL1Loss(_Loss):
@@ -88,8 +88,8 @@ class NMSELoss(_Loss):
 class PhaseLoss(_Loss):
     """The mean wrapped phase error |arg(input conj(target))|, in radians from 0 to pi.
 
-    Shapes are as in `MSELoss`. Where either value is zero, the loss and its gradient are 0. A real
-    `weight` of shape `(*)`, such as `pairnn.abs(target)`, makes it a weighted mean.
+    Where either value is zero, the loss and its gradient are 0. Shapes and `weight` are as in
+    `MSELoss`; `weight=pairnn.abs(target)` discounts the faint values.
 
     Examples:
         >>> z = pairnn.polar(torch.tensor(1.0), torch.tensor([3.1, -3.1]))

@@ -24,9 +24,10 @@ class _SpectralConv(Layer):
         out_channels: int,
         modes: Ints,
         bias: bool = True,
-        pair_input: bool = True,
         device: Device = None,
         dtype: torch.dtype | None = None,
+        *,
+        pair_input: bool = True,
     ) -> None:
         super().__init__()
         op = type(self).__name__
@@ -86,7 +87,7 @@ class SpectralConv1d(_SpectralConv):
     _rank = 1
 
     def forward(self, input: PairOrReal) -> PairOrReal:
-        return F.spectral_conv1d(input, self.weight, self.bias, self.pair_input)
+        return F.spectral_conv1d(input, self.weight, self.bias, pair_input=self.pair_input)
 
 
 class SpectralConv2d(_SpectralConv):
@@ -103,7 +104,7 @@ class SpectralConv2d(_SpectralConv):
     _rank = 2
 
     def forward(self, input: PairOrReal) -> PairOrReal:
-        return F.spectral_conv2d(input, self.weight, self.bias, self.pair_input)
+        return F.spectral_conv2d(input, self.weight, self.bias, pair_input=self.pair_input)
 
 
 class SpectralConv3d(_SpectralConv):
@@ -112,7 +113,7 @@ class SpectralConv3d(_SpectralConv):
     _rank = 3
 
     def forward(self, input: PairOrReal) -> PairOrReal:
-        return F.spectral_conv3d(input, self.weight, self.bias, self.pair_input)
+        return F.spectral_conv3d(input, self.weight, self.bias, pair_input=self.pair_input)
 
 
 class _SpectralPool(Layer):

@@ -8,7 +8,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from .._core.checks import check_choice, check_counts, check_divisible
+from .._core.checks import check_counts, check_divisible
 from .._core.types import Device, Pair
 from ._attention import MultiheadAttention
 from ._base import Layer
@@ -47,7 +47,11 @@ class _TransformerLayer(Layer):
         check_counts(op, d_model=d_model, nhead=nhead, dim_feedforward=dim_feedforward)
         check_divisible(op, "d_model", d_model, "nhead", nhead)
         if isinstance(activation, str):
-            check_choice(op, "activation", activation, _SPLIT_ACTIVATIONS)
+            if activation not in _SPLIT_ACTIVATIONS:
+                raise ValueError(
+                    f"{op}: `activation` must be 'relu', 'gelu', or a function or module such as "
+                    f"pnn.Cardioid(), but got {activation!r}."
+                )
             activation = _SPLIT_ACTIVATIONS[activation]
         elif isinstance(activation, type) or not callable(activation):
             raise TypeError(

@@ -21,8 +21,9 @@ class Record:
         target: The function, or the module's class.
         reference: An independent version on complex128 and float64 tensors, with the same
             arguments. For a module, a float64 copy of it comes first, whose options and
-            parameters the reference may read. With `None` the operation's own float64 result
-            stands in, which tests consistency but not the formula.
+            parameters the reference may read; those are still pairs, for `to_complex`. With `None`
+            the operation's own float64 result stands in, which tests consistency but not the
+            formula.
         samples: The calls to try. The costly checks (compilers, exporters) take only the first.
         covers: Other public names that the samples run, such as a module's functional.
         symmetry: What turning all pair inputs by one phase does to the pair outputs: they turn
@@ -54,6 +55,16 @@ class Record:
 
     def __post_init__(self) -> None:
         check_counts("Record", **{"len(samples)": len(self.samples)})
+        if isinstance(self.target, torch.nn.Module):
+            raise TypeError(
+                "Record: `target` must be a module's class, not an instance. "
+                "Give its arguments to `built`."
+            )
+        if not all(isinstance(sample, Sample) for sample in self.samples):
+            raise TypeError(
+                "Record: each of `samples` must be sample(...) for a function, or for a module "
+                "built(...)(...), with the constructor's arguments and then the call's."
+            )
         check_choice("Record", "symmetry", self.symmetry, (None, "equivariant", "invariant"))
 
     @property

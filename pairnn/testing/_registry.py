@@ -72,6 +72,7 @@ CHECKS = {
     "checkpoint": _Check(_toolchain.checkpoint, _differentiable),
     "fx": _Check(_toolchain.fx, _differentiable),
     "func": _Check(_toolchain.func, _transformable),
+    "batched_gradients": _Check(_toolchain.batched_gradients, _repeatable),
     "compile": _Check(_toolchain.compile, first_sample_only=True),
     "export": _Check(_toolchain.export, first_sample_only=True),
     "inductor": _Check(_toolchain.inductor, first_sample_only=True),
@@ -81,7 +82,10 @@ COSTLY = ("inductor", "onnx")
 
 
 def applicable_checks(record: Record) -> list[str]:
-    """The names of the checks that have something to say about this record."""
+    """The names of the checks that have something to say about this record.
+
+    `"empty_batch"` and `"independent_samples"` need a sample with `BATCH` in a shape.
+    """
     return [name for name, entry in CHECKS.items() if entry.samples(record)]
 
 
@@ -99,6 +103,8 @@ def check(
         device: Where the operation runs. The reference always runs on the CPU.
         dtype: The one dtype to try. By default each check uses those that it is meant for.
     """
+    for name in record.gaps:
+        check_choice("check", "record.gaps", name, CHECKS)
     place = torch.device("cpu" if device is None else device)
     accelerators = [] if place.type == "cpu" else [place]
     default = [n for n in applicable_checks(record) if n not in (*COSTLY, *record.gaps)]

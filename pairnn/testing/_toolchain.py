@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import pickle
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -141,6 +142,30 @@ def func(case: Case) -> None:
         slope = torch.func.jvp(loss, primals, tangents)[1]
     terms = torch.cat([(g.detach() * direction(g)).real.flatten() for g in wanted])
     assert_close("jvp", [slope], [terms.sum()], tolerance(case), floor=float(terms.abs().sum()))
+
+
+def batched_gradients(case: Case) -> None:
+    """A backward pass can be batched, as for a Jacobian, after a forward pass in eager mode."""
+    with sdpa_kernel(SDPBackend.MATH):
+        loss, variables = project(summarised(case, case())), case.variables()
+    if not loss.requires_grad:  # a constant, a mask or a count
+        return
+
+    def backward(weight: Tensor, batched: bool = False) -> tuple[Tensor, ...]:
+        return torch.autograd.grad(
+            loss, variables, weight, True, materialize_grads=True, is_grads_batched=batched
+        )
+
+    weights = loss.new_tensor([2.0, 1.0])
+    wanted = backward(weights[1])
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "There is a performance drop")  # torch's missing rules
+        results = {
+            "vmap": torch.vmap(backward)(weights),
+            "is_grads_batched": backward(weights, True),
+        }
+    for how, grads in results.items():
+        assert_gradients(how, [g[1] for g in grads], wanted, tolerance(case))
 
 
 def _compiled(case: Case, backend: str) -> None:

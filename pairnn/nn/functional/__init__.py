@@ -1,4 +1,4 @@
-"""The stateless form of every layer."""
+"""The stateless forms of the layers, apart from those in `pairnn` and `pairnn.fft`."""
 
 from ._activation import (
     cardioid,

@@ -17,6 +17,7 @@ from torch import Tensor
 from ..._core.backward import through_formula
 from ..._core.chunks import chunks
 from ..._core.layout import view_complex
+from ..._core.paths import is_plain_backward
 from ..._core.types import Pair
 from ._norm_modes import Mode, entries, times
 
@@ -116,7 +117,7 @@ class _BatchNorm(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Pair, *_: Tensor) -> tuple[Tensor | None, ...]:
         x, weight, bias, mean, variance, covariance = ctx.saved_tensors
-        if torch.is_grad_enabled():
+        if not is_plain_backward(grad):
             return through_formula(ctx, ctx.formula, (x, weight, bias), grad)
         layout = _Rows(x)
         rows, incoming = layout.of(x), layout.of(grad)

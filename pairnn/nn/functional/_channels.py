@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from torch import Tensor
 
-from ..._core.checks import check_size
+from ..._core.checks import logical_shape
 from ..._core.dims import resolve_dim
 from ..._core.types import Pair
 
@@ -23,5 +23,9 @@ def along(op: str, values: Tensor, input: Pair, dim: int, tail: int = 0) -> Tens
         return values[0]
     rank = input.ndim - 1
     dim = resolve_dim(op, dim, rank)
-    check_size(op, input, dim, values.shape[0], "channels")
+    if input.shape[dim] != values.shape[0]:
+        raise ValueError(
+            f"{op}: `input` must have {values.shape[0]} channels at dim {dim}, but has logical "
+            f"shape {logical_shape(input)}. If they lie along another axis, name it with `dim=`."
+        )
     return values.reshape(values.shape[0], *[1] * (rank - dim - 1), *values.shape[1:])

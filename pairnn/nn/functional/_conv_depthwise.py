@@ -14,6 +14,7 @@ from torch import Tensor
 from ..._core.backward import through_formula
 from ..._core.chunks import chunks
 from ..._core.layout import pack_channels, unpack_channels
+from ..._core.paths import is_plain_backward
 from ..._core.types import Pair
 
 
@@ -52,7 +53,7 @@ class Depthwise(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Pair) -> tuple[Tensor | None, ...]:
         x, weight, bias = ctx.saved_tensors
-        if torch.is_grad_enabled():
+        if not is_plain_backward(grad):
             return through_formula(ctx, ctx.formula, (x, weight, bias), grad)
         needs_x, needs_weight, needs_bias = ctx.needs_input_grad[:3]
         (a, b), channels = _real_weights(weight), pack_channels(x)

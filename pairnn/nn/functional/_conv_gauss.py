@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from ..._core.backward import through_formula
+from ..._core.paths import is_plain_backward
 from ..._core.types import Pair
 
 
@@ -57,7 +58,7 @@ class Gauss(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Pair) -> tuple[Tensor | None, ...]:
         x, weight, bias = ctx.saved_tensors
-        if torch.is_grad_enabled():
+        if not is_plain_backward(grad):
             return through_formula(ctx, ctx.formula, (x, weight, bias), grad)
         needs_x, needs_weight, needs_bias = ctx.needs_input_grad[:3]
         terms = zip(_planes(grad, (1, 0)), _planes(x, (0, 1)), _weights(weight), strict=True)

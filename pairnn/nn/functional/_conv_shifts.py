@@ -16,6 +16,7 @@ from torch.nn import functional as F
 from ..._core.backward import through_formula
 from ..._core.chunks import chunks
 from ..._core.layout import view_complex
+from ..._core.paths import is_plain_backward
 from ..._core.types import Pair
 
 
@@ -59,7 +60,7 @@ class Shifts(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Pair) -> tuple[Tensor | None, ...]:
         x, weight, bias = ctx.saved_tensors
-        if torch.is_grad_enabled():
+        if not is_plain_backward(grad):
             return through_formula(ctx, ctx.formula, (x, weight, bias), grad)
         needs_x, needs_weight, needs_bias = ctx.needs_input_grad[:3]
         incoming, padding, dilation = _samples(grad), ctx.padding, ctx.dilation

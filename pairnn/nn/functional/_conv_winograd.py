@@ -16,9 +16,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from ..._core.backward import through_formula
 from ..._core.layout import view_complex
+from ..._core.paths import is_plain_backward
 from ..._core.types import Pair
 from ._conv_tiles import Tiler, Tiling
 
@@ -58,6 +60,14 @@ def _signal(image: Tensor) -> Pair:
     return image.unflatten(-1, (-1, 2)).movedim(-2, 1).detach()
 
 
+def _reached(image: Tensor, padding: tuple[int, int]) -> Tensor:
+    """`(N, H', W', 1)`: 1 where an output's window holds any value but zero, and 0 elsewhere."""
+    occupied = (image.amax(-1) != 0) | (image.amin(-1) != 0)
+    top, left = padding
+    padded = F.pad(occupied.to(image.dtype), (left, left, top, top))
+    return F.max_pool2d(padded, 3, 1).unsqueeze(-1)
+
+
 class Winograd(torch.autograd.Function):
     """`formula(x, weight, bias)`, a convolution of `(N, C, H, W, 2)` with zero padding up to 2.
 
@@ -81,17 +91,20 @@ class Winograd(torch.autograd.Function):
             return formula(x, weight, bias).detach()
         size = [n + 2 * p - 2 for n, p in zip(x.shape[2:4], padding, strict=True)]
         output = x.new_empty(len(x), *size, 2 * len(weight))
-        tiling = Tiling(output, max(weight.shape[:2]))
-        inputs, outputs = Tiler(_image(x), _BT, tiling, padding), Tiler(output, _A, tiling)
+        image, tiling = _image(x), Tiling(output, max(weight.shape[:2]))
+        inputs, outputs = Tiler(image, _BT, tiling, padding), Tiler(output, _A, tiling)
         kernels = _kernels(view_complex(weight), _GG, tiling.lanes).mT
         for chunk in tiling.chunks:
             outputs.gather(chunk, inputs.spread(chunk), kernels)
-        return _signal(output if bias is None else output.add_(bias.flatten()))
+        # A window of zeros must give exactly zero, not its tile's rounding noise: noise has a
+        # phase, which ModReLU or `angle` would raise to full size beside every masked region.
+        offset = x.new_zeros(()) if bias is None else bias.flatten()
+        return _signal(torch.addcmul(offset, output, _reached(image, padding), out=output))
 
     @staticmethod
     def backward(ctx: Any, grad: Pair) -> tuple[Tensor | None, ...]:
         x, weight, bias = ctx.saved_tensors
-        if torch.is_grad_enabled():
+        if not is_plain_backward(grad):
             return through_formula(ctx, ctx.formula, (x, weight, bias), grad)
         needs_x, needs_weight, needs_bias = ctx.needs_input_grad[:3]
         image, incoming, flipped = _image(x), _image(grad), _GG.flip(1)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..._core.backward import through_formula
 from ..._core.chunks import chunks
+from ..._core.paths import is_plain_backward
 from ..._core.types import Pair
 from ._norm_modes import Whiten
 
@@ -67,7 +68,7 @@ class WhiteningLayerNorm(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Pair) -> tuple[Tensor | None, ...]:
         x, weight, bias, covariance = ctx.saved_tensors
-        if torch.is_grad_enabled():
+        if not is_plain_backward(grad):
             return through_formula(ctx, ctx.formula, (x, weight, bias), grad)
         d_x = x.new_empty(x.shape[:2], dtype=x.dtype.to_complex())
         d_weight = None if weight is None else torch.zeros_like(weight)

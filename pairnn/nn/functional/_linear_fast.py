@@ -11,6 +11,7 @@ from torch.nn import functional as F
 
 from ..._core.backward import through_formula
 from ..._core.layout import view_complex
+from ..._core.paths import is_plain_backward
 from ..._core.types import Pair
 
 
@@ -29,7 +30,7 @@ class Linear(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Pair) -> tuple[Tensor | None, ...]:
         x, weight, bias = ctx.saved_tensors
-        if torch.is_grad_enabled():
+        if not is_plain_backward(grad):
             return through_formula(ctx, ctx.formula, (x, weight, bias), grad)
         needs_x, needs_weight, needs_bias = ctx.needs_input_grad[:3]
         w, count = view_complex(weight), x.shape[:-2].numel()

@@ -11,6 +11,7 @@ from torch import Tensor
 from ..._core.backward import through_formula
 from ..._core.chunks import chunks
 from ..._core.layout import view_complex
+from ..._core.paths import is_plain_backward
 from ..._core.types import Pair, RealTensor
 from ..._tensor.modulus import radii
 
@@ -36,7 +37,7 @@ class ModReLU(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Pair) -> tuple[Tensor | None, ...]:
         x, bias, radius = ctx.saved_tensors
-        if torch.is_grad_enabled():
+        if not is_plain_backward(grad):
             return through_formula(ctx, ctx.formula, (x, bias), grad)
         z = view_complex(x)
         d_z, d_bias = torch.empty_like(z), torch.zeros_like(bias)

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..._core.layout import pack_channels, unpack_channels, view_complex
+from ..._core.paths import is_plain_backward
 from ..._core.types import Pair, RealTensor
 
 
@@ -32,6 +33,8 @@ class _Centre(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Pair) -> tuple[Pair, None]:
+        if not is_plain_backward(grad):
+            return grad - grad.mean(ctx.dims, keepdim=True), None
         return _Centre.apply(grad, ctx.dims), None
 
 

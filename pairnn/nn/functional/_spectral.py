@@ -94,7 +94,7 @@ def _spectral_conv(
 
 @operation
 def spectral_conv1d(
-    input: PairOrReal, weight: Pair, bias: PairOrReal | None = None, pair_input: bool = True
+    input: PairOrReal, weight: Pair, bias: PairOrReal | None = None, *, pair_input: bool = True
 ) -> PairOrReal:
     """ifft(W[k] fft(x)[k]) + bias on `(N, in, L, 2)`. See `pairnn.nn.SpectralConv1d`."""
     return _spectral_conv(1, input, weight, bias, pair_input)
@@ -102,7 +102,7 @@ def spectral_conv1d(
 
 @operation
 def spectral_conv2d(
-    input: PairOrReal, weight: Pair, bias: PairOrReal | None = None, pair_input: bool = True
+    input: PairOrReal, weight: Pair, bias: PairOrReal | None = None, *, pair_input: bool = True
 ) -> PairOrReal:
     """ifft2(W[k] fft2(x)[k]) + bias on `(N, in, H, W, 2)`. See `pairnn.nn.SpectralConv1d`."""
     return _spectral_conv(2, input, weight, bias, pair_input)
@@ -110,7 +110,7 @@ def spectral_conv2d(
 
 @operation
 def spectral_conv3d(
-    input: PairOrReal, weight: Pair, bias: PairOrReal | None = None, pair_input: bool = True
+    input: PairOrReal, weight: Pair, bias: PairOrReal | None = None, *, pair_input: bool = True
 ) -> PairOrReal:
     """ifftn(W[k] fftn(x)[k]) + bias on `(N, in, D, H, W, 2)`. See `pairnn.nn.SpectralConv1d`."""
     return _spectral_conv(3, input, weight, bias, pair_input)

@@ -53,16 +53,16 @@ def _mark_inputs(
 
 
 def audit(
-    model: nn.Module, example: Tensor | tuple[Any, ...], pair_input: bool | Sequence[bool] = True
+    model: nn.Module, example: Tensor | tuple[Any, ...], *, pair_input: bool | Sequence[bool] = True
 ) -> list[Finding]:
     """Find the stock operations in `model` that silently treat pair tensors wrongly.
 
     It runs `model(example)` once (`model(*example)` for a tuple) and follows the pair tensors: the
     floating-point inputs that `pair_input` names (all, none, or a flag for each), what pairnn
-    operations return, and parameters that are used as pairs. A stock operation on one is right if
-    it commutes with a turn of phase, takes one part or the magnitude, or is a split activation such
-    as `nn.ReLU`. Only the branches that this example takes are seen. If a finding makes a later
-    layer fail, the findings so far are returned.
+    operations return, and the model's own tensors that are used as pairs. A stock operation on one
+    is right if it commutes with a turn of phase, takes one part or the magnitude, or is a split
+    activation such as `nn.ReLU`. Only the branches that this example takes are seen. If a finding
+    makes a later layer fail, the findings so far are returned.
 
     The model's buffers, the example and the random state are left as they were.
 

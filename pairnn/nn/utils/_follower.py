@@ -73,8 +73,8 @@ class Follower(TorchFunctionMode):
         self.pairs = WeakIdKeyDictionary()  # True for a pair, False for a real; absent if unknown
         self.declared_real = WeakIdKeyDictionary()  # results such as those of `abs`, untouched
         self.squares = WeakIdKeyDictionary()  # x * x, with the finding that .sum(-1) takes back
-        # Parameters that could be pairs, and what comes of them alone, each with the findings that
-        # count if it is ever used as a pair.
+        # The model's own tensors that could be pairs, and what comes of them alone, each with the
+        # findings that count if it is ever used as a pair.
         self.doubts = WeakIdKeyDictionary()
         self.modules: list[tuple[str, nn.Module, bool]] = []  # path, module, was given a pair
         self.inside_operation = False
@@ -144,13 +144,13 @@ class Follower(TorchFunctionMode):
                 self.squares[result] = findings[0]
         elif known and name != "setitem" and not _BUILDING.fullmatch(name):
             self.mark(result, False)  # the building ones may be making a pair by hand
-        elif self._only_parameters(given) and not _BUILDING.fullmatch(name):
+        elif self._only_state(given) and not _BUILDING.fullmatch(name):
             is_pair, findings = self._judge(name, func, args, kwargs)
             for x in filter(could_be_pair, leaves(changed) if is_pair else ()):
                 self.doubts[x] = [f for y in given for f in self.doubts.get(y, [])] + findings
         return result
 
-    def _only_parameters(self, given: list[Tensor]) -> bool:
+    def _only_state(self, given: list[Tensor]) -> bool:
         with_axes = [x for x in given if x.ndim > 0]
         return bool(with_axes) and all(x in self.doubts for x in with_axes)
 
@@ -185,8 +185,9 @@ class Follower(TorchFunctionMode):
     @contextmanager
     def following(self, model: nn.Module) -> Iterator[None]:
         paths = {module: path for path, module in model.named_modules()}
-        for parameter in filter(could_be_pair, model.parameters()):
-            self.doubts[parameter] = []
+        held = [x for module in paths for x in vars(module).values() if isinstance(x, Tensor)]
+        for x in filter(could_be_pair, (*model.parameters(), *model.buffers(), *held)):
+            self.doubts[x] = []
 
         def enter(module: nn.Module, args: Any) -> None:
             given_pair = any(self.pairs.get(x, False) for x in leaves(args))

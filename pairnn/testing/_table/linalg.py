@@ -47,7 +47,8 @@ _DECOMPOSITION_GAPS = {
     "onnx": "ONNX has no matrix decompositions",
 }
 _SVD_GAPS = dict.fromkeys(
-    ("meta", "func", "compile", "inductor"), "torch's backward reads values, to check the phases"
+    ("meta", "func", "batched_gradients", "compile", "inductor"),
+    "torch's backward reads values, to check the phases",
 )
 
 RECORDS = [
