@@ -16,8 +16,9 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
-from .. import __version__
+from .. import __version__, testing
 from .._core.paths import real_only
+from ..testing import _support
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -74,9 +75,6 @@ def _replace_section(page: Path, heading: str, body: str) -> None:
 
 def run(args: argparse.Namespace) -> int:
     """The exit status is 1 if a result is wrong, 2 if nothing could be run, and otherwise 0."""
-    from .. import testing
-    from ..testing import _support
-
     if reason := _why_absent(args.device):
         return _refuse(reason)
     if args.update and not args.update.is_file():

@@ -37,10 +37,9 @@ def choose(x: Pair, weight: Pair, bias: Pair | None, options: Options) -> Algori
     """By shape alone, so a run repeats exactly. The limits were measured on a CPU with AVX2."""
     if not x.is_cpu or not use_complex_kernel(x, weight, bias) or autocast_enabled(x):
         return "blocks"
-    kernel, channels = weight.shape[2:-1], min(weight.shape[:2])
-    positions = x.numel() // (2 * x.shape[1])
-    if positions < 512:  # too few to pay for rearranging the weight
+    if x.numel() < 512 * 2 * x.shape[1]:  # too few positions to pay for rearranging the weight
         return "blocks"
+    kernel, channels = weight.shape[2:-1], min(weight.shape[:2])
     if options.groups == 1 and not options.transposed and max(options.stride) == 1:
         small = kernel == (3, 3) and options.dilation == (1, 1) and max(options.padding) <= 2
         if small and channels >= 16:

@@ -98,7 +98,7 @@ class Winograd(torch.autograd.Function):
             outputs.gather(chunk, inputs.spread(chunk), kernels)
         # A window of zeros must give exactly zero, not its tile's rounding noise: noise has a
         # phase, which ModReLU or `angle` would raise to full size beside every masked region.
-        offset = x.new_zeros(()) if bias is None else bias.flatten()
+        offset = x.new_zeros(output.shape[-1]) if bias is None else bias.flatten()
         return _signal(torch.addcmul(offset, output, _reached(image, padding), out=output))
 
     @staticmethod
