@@ -139,7 +139,7 @@ def test_inductor_with_running_statistics_and_under_vmap(device):
     model.to(device)(x)
     twin = copy.deepcopy(model.eval())
     assert_trains_alike(torch.compile(model, fullgraph=True), model, twin, x)
-    mapped = torch.compile(torch.func.vmap(model), fullgraph=True, backend="aot_eager")
+    mapped = torch.compile(torch.func.vmap(lambda x: model(x)), fullgraph=True, backend="aot_eager")
     assert_close(mapped(x.unflatten(0, (2, 2))).flatten(0, 1), twin(x))
 
 

@@ -12,7 +12,7 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     """`function` of each leaf, in the same nesting."""
     if isinstance(tree, (tuple, list)):
         items = [map_leaves(function, item) for item in tree]
-        if hasattr(type(tree), "_fields"):
+        if hasattr(tree, "_fields"):
             return type(tree)(*items)
         return tuple(items) if isinstance(tree, tuple) else items
     if isinstance(tree, dict):
