@@ -1,6 +1,7 @@
 """`audit` finds each stock operation that mistreats pairs, and nothing else."""
 
 import copy
+from collections import defaultdict
 
 import pytest
 import torch
@@ -186,6 +187,15 @@ def test_each_input_can_be_declared():
 
     inputs = torch.randn(3, 2, 2), torch.randn(3, 2)
     assert audit(Masked(), inputs, pair_input=(True, False)) == []
+
+
+def test_an_example_may_be_a_defaultdict():
+    class Keyed(nn.Module):
+        def forward(self, batch):
+            return batch["x"] * batch["x"]
+
+    batch = defaultdict(list, x=example())
+    assert [f.operation for f in audit(Keyed(), batch)] == ["mul"]
 
 
 def test_stock_spectral_norm_is_found():

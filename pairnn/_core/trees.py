@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +17,10 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
             return type(tree)(*items)
         return tuple(items) if isinstance(tree, tuple) else items
     if isinstance(tree, dict):
-        return type(tree)([(key, map_leaves(function, item)) for key, item in tree.items()])
+        mapped = {key: map_leaves(function, item) for key, item in tree.items()}
+        if isinstance(tree, defaultdict):
+            return type(tree)(tree.default_factory, mapped)
+        return type(tree)(mapped)
     if isinstance(tree, slice):
         return slice(*map_leaves(function, (tree.start, tree.stop, tree.step)))
     return function(tree)
