@@ -14,6 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .._core.chunks import CHUNK_BYTES, chunks
 from .._core.layout import join
 from .._core.paths import is_eager
 from .._core.precision import no_autocast
@@ -23,7 +24,6 @@ from ._tables import cached, roots
 LONGEST_DIRECT = 64
 LONGEST_DIRECT_PRIME = 256  # up to here one dense product is less work than Bluestein's two FFTs
 LONGEST_TWO_PRODUCTS = 1024
-CHUNK_BYTES = 2 * 2**20
 
 
 def matrix_dft(x: Pair, dims: tuple[int, ...], sign: int, gain: float = 1.0) -> Pair:
@@ -32,12 +32,9 @@ def matrix_dft(x: Pair, dims: tuple[int, ...], sign: int, gain: float = 1.0) -> 
         leading = min(dims)
         if not (is_eager(x) and x.is_cpu and leading > 0 and x.nbytes > 2 * CHUNK_BYTES):
             return _each_axis(x, dims, sign, gain)
-        # A chunk's intermediates stay in the cache, and reuse memory that is already mapped.
-        signals = x.flatten(0, leading - 1)
-        count = max(1, CHUNK_BYTES * len(signals) // x.nbytes)
-        dims = tuple(dim - leading + 1 for dim in dims)
-        chunks = [_each_axis(chunk, dims, sign, gain) for chunk in signals.split(count)]
-        return torch.cat(chunks).view(x.shape)
+        signals, dims = x.flatten(0, leading - 1), tuple(dim - leading + 1 for dim in dims)
+        spectra = [_each_axis(chunk, dims, sign, gain) for (chunk,) in chunks(signals)]
+        return torch.cat(spectra).view(x.shape)
 
 
 def _each_axis(x: Pair, dims: tuple[int, ...], sign: int, gain: float) -> Pair:

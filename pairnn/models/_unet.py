@@ -49,7 +49,8 @@ class UNet(nn.Module):
                 *(conv(width, width, 3, padding=1), pnn.GroupNorm(1, width), pnn.CReLU()),
             )
 
-        self.spatial_dims, steps = spatial_dims, list(pairwise(widths))
+        self.spatial_dims = spatial_dims
+        steps = list(pairwise(widths))
         self.stem = block(in_channels, widths[0])
         self.down = nn.ModuleList(block(fine, coarse, stride=2) for fine, coarse in steps)
         self.up = nn.ModuleList(block(fine + coarse, fine) for fine, coarse in reversed(steps))

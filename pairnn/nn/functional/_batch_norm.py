@@ -16,7 +16,7 @@ from ._batch_norm_fast import fast_batch_norm
 from ._batch_norm_rows import batch_norm_by_rows
 from ._norm import check_affine, check_channels, has_fast_path, mean_over, per_channel
 from ._norm_fast import circular_group_norm
-from ._norm_modes import Average, Mode, centre, get_mode, rescale
+from ._norm_modes import Average, Mode, get_mode, normalise, rescale
 
 
 def check_state(
@@ -44,11 +44,8 @@ def check_state(
 def normalise_channels(
     mode: Mode, x: Pair, weight: Tensor | None, bias: Pair | None, eps: float, average: Average
 ) -> tuple[Pair, Pair, Tensor]:
-    """The formula: the output for `(N, C, *S, 2)`, with the mean and the variance that it used."""
-    centred, mean = centre(x, average)
-    variance = mode.variance(centred, average)
-    output = rescale(mode, centred, variance, per_channel(weight, x), per_channel(bias, x), eps)
-    return output, mean, variance
+    """`normalise` of `(N, C, *S, 2)`, with a weight and a bias for each channel."""
+    return normalise(mode, average, eps, x, per_channel(weight, x), per_channel(bias, x))
 
 
 def update_running(

@@ -22,7 +22,7 @@ from ..._core.precision import widen
 from ..._core.types import Pair, RealTensor
 from ._layer_norm_fast import WhiteningLayerNorm
 from ._norm_fast import circular_group_norm, circular_layer_norm
-from ._norm_modes import Average, Mode, centre, get_mode, rescale
+from ._norm_modes import Average, Mode, get_mode, normalise, rescale
 
 
 def mean_over(dims: Sequence[int]) -> Average:
@@ -57,12 +57,10 @@ def per_channel(values: Tensor | None, input: Pair) -> Tensor | None:
     return values.reshape(values.shape[0], *[1] * (input.ndim - 3), *values.shape[1:])
 
 
-def _normalise(
+def _over_axes(
     mode: Mode, axes: Sequence[int], eps: float, x: Pair, weight: Tensor | None, bias: Pair | None
 ) -> Pair:
-    average = mean_over(axes)
-    centred, _ = centre(x, average)
-    return rescale(mode, centred, mode.variance(centred, average), weight, bias, eps)
+    return normalise(mode, mean_over(axes), eps, x, weight, bias)[0]
 
 
 def _last_axes(op: str, input: Pair, normalized_shape: Sequence[int]) -> range:
@@ -97,11 +95,11 @@ def layer_norm(
             p if p is None else p.to(x.dtype).flatten(0, len(axes) - 1) for p in (weight, bias)
         )
         rows = x.reshape(-1, math.prod(normalized_shape), 2)
-        formula = partial(_normalise, kind, [1], eps)
+        formula = partial(_over_axes, kind, [1], eps)
         return (
             WhiteningLayerNorm.apply(rows, weight, bias, formula, eps).view(x.shape).to(input.dtype)
         )
-    return _normalise(kind, axes, eps, x, weight, bias).to(input.dtype)
+    return _over_axes(kind, axes, eps, x, weight, bias).to(input.dtype)
 
 
 @operation
@@ -145,5 +143,5 @@ def group_norm(
     groups = (num_groups, channels // num_groups)
     weight, bias = per_channel(weight, input), per_channel(bias, input)
     weight, bias = (None if p is None else p.unflatten(0, groups) for p in (weight, bias))
-    output = _normalise(kind, range(2, input.ndim), eps, x.unflatten(1, groups), weight, bias)
+    output = _over_axes(kind, range(2, input.ndim), eps, x.unflatten(1, groups), weight, bias)
     return output.flatten(1, 2).to(input.dtype)

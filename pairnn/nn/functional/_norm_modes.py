@@ -200,3 +200,12 @@ def rescale(
     if weight is not None:
         output = mode.apply(weight, output)
     return output if bias is None else output + bias
+
+
+def normalise(
+    mode: Mode, average: Average, eps: float, x: Pair, weight: Tensor | None, bias: Pair | None
+) -> tuple[Pair, Pair, Tensor]:
+    """The formula of every norm: the output, with the mean and the variance that it used."""
+    centred, mean = centre(x, average)
+    variance = mode.variance(centred, average)
+    return rescale(mode, centred, variance, weight, bias, eps), mean, variance
