@@ -5,7 +5,7 @@ function here does to it what the torch function of the same name does to a comp
 """
 
 from . import convert, data, fft, linalg, models, nn, plot, testing
-from ._core.paths import real_only
+from ._core.paths import backend, real_only
 from ._tensor.arithmetic import (
     abs_square,
     add,
@@ -77,6 +77,7 @@ __all__ = [
     "adjoint",
     "allclose",
     "angle",
+    "backend",
     "cat",
     "chunk",
     "complex",

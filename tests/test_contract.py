@@ -67,7 +67,7 @@ def test_the_public_api_is_the_released_one():
 def test_every_public_operation_has_a_record_with_a_reference():
     records = table()
     covered = {name for record in records.values() for name in (record.name, *record.covers)}
-    assert {name for name, _ in public(OPERATIONS)} - {"real_only"} == covered
+    assert {name for name, _ in public(OPERATIONS)} - {"real_only", "backend"} == covered
     assert [name for name, record in records.items() if record.reference is None] == []
 
 
@@ -96,6 +96,7 @@ def test_every_public_name_has_its_own_docstring():
 
 TIERS = [
     ["_core"],
+    ["_kernels"],
     ["_tensor"],
     ["fft", "linalg"],
     ["nn.functional", "nn.init"],
@@ -109,7 +110,7 @@ def tier(module):
     """Its place in TIERS. The top-level namespace is for those who build on the layers."""
     name = module.removeprefix("pairnn").lstrip(".")
     found = [i for i, names in enumerate(TIERS) for n in names if f"{name}.".startswith(f"{n}.")]
-    return found[0] if found else 5
+    return found[0] if found else len(TIERS) - 2
 
 
 def test_imports_go_one_way():

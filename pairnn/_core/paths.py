@@ -9,9 +9,15 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-# One entry for each open `real_only` block. It is shared by all threads on purpose: autograd runs
-# an accelerator's backward pass, and so a checkpoint's recomputation, on a thread of its own.
+from .checks import check_choice
+
+BACKENDS = ("auto", "cpu", "composed", "formula")
+"""From the fastest to the plainest. Choosing one leaves it and those after it."""
+
+# One entry for each open block. They are shared by all threads on purpose: autograd runs an
+# accelerator's backward pass, and so a checkpoint's recomputation, on a thread of its own.
 _real_only_blocks: list[None] = []
+_backend_blocks: list[int] = [0]
 _PLAIN = frozenset((Tensor, torch.nn.Parameter, type(None)))
 _WIDE = (torch.float32, torch.float64)
 
@@ -37,6 +43,37 @@ def real_only() -> Iterator[None]:
         yield
     finally:
         _real_only_blocks.pop()
+
+
+@contextmanager
+def backend(name: str) -> Iterator[None]:
+    """Choose how operations are computed, for a test, a benchmark or the hunt for a difference.
+
+    An operation that the named back end lacks takes the next one in the list below. Like
+    `real_only`, the setting holds for the whole process, and a backward pass follows its forward
+    pass.
+
+    Args:
+        name: `"auto"`, the best that can run here; `"cpu"`, pairnn's compiled kernels;
+            `"composed"`, stock torch calls with hand-written backward passes; or `"formula"`,
+            the plain formulas that the others are tested against.
+
+    Examples:
+        >>> with pairnn.backend("formula"):
+        ...     pairnn.abs(torch.tensor([3.0, 4.0]))
+        tensor(5.)
+    """
+    check_choice("backend", "name", name, BACKENDS)
+    _backend_blocks.append(BACKENDS.index(name))
+    try:
+        yield
+    finally:
+        _backend_blocks.pop()
+
+
+def allows(name: str) -> bool:
+    """Whether the innermost `backend` block leaves this back end to choose from."""
+    return _backend_blocks[-1] <= BACKENDS.index(name)
 
 
 def is_real_only() -> bool:
@@ -76,7 +113,7 @@ def use_complex_kernel(*tensors: Tensor | None) -> bool:
 
     Autocast ignores complex tensors, so a matrix product also asks `autocast_enabled`.
     """
-    if _real_only_blocks or not is_eager(*tensors):
+    if _real_only_blocks or not allows("composed") or not is_eager(*tensors):
         return False
     for x in tensors:
         if x is not None and not (x.dtype in _WIDE and (x.is_cpu or x.is_cuda)):
