@@ -17,6 +17,11 @@ def is_channels_last(x: Tensor, rank: int) -> bool:
     return rank > 2 and is_eager(x) and x.shape[1] > 1 and 0 < x.stride(1) < x.stride(rank - 1)
 
 
+def move_axis(x: Tensor, source: int, destination: int) -> Tensor:
+    """`x.movedim` for formulas: the TorchScript exporter writes a negative source into ONNX."""
+    return x.movedim(source % x.ndim, destination % x.ndim)
+
+
 def parts(x: Pair) -> tuple[RealTensor, ...]:
     """The real and the imaginary part, as views."""
     # unbind has the cheaper backward. But Inductor saves its results with the example's strides
@@ -27,7 +32,7 @@ def parts(x: Pair) -> tuple[RealTensor, ...]:
 def join(re: RealTensor, im: RealTensor) -> Pair:
     """The inverse of `parts`. Channels-last parts give a channels-last pair."""
     if is_channels_last(re, re.ndim):
-        return torch.stack((re.movedim(1, -1), im.movedim(1, -1)), dim=-1).movedim(-2, 1)
+        return move_axis(torch.stack((re.movedim(1, -1), im.movedim(1, -1)), dim=-1), -2, 1)
     return torch.stack((re, im), dim=-1)
 
 
@@ -86,12 +91,12 @@ def pack_channels(x: Pair) -> RealTensor:
 
     This is a view if the memory order is N, *S, C, 2, which is what `unpack_channels` returns.
     """
-    return x.movedim(1, -2).contiguous().flatten(-2).movedim(-1, 1)
+    return move_axis(x.movedim(1, -2).contiguous().flatten(-2), -1, 1)
 
 
 def unpack_channels(x: RealTensor) -> Pair:
     """The inverse of `pack_channels`; a view if `x` is channels-last."""
-    return x.movedim(1, -1).contiguous().unflatten(-1, (x.shape[1] // 2, 2)).movedim(-2, 1)
+    return move_axis(x.movedim(1, -1).contiguous().unflatten(-1, (x.shape[1] // 2, 2)), -2, 1)
 
 
 def on_channels(function: Callable[[RealTensor], RealTensor], x: Pair, rank: int) -> Pair:
@@ -114,4 +119,4 @@ def block_weight(weight: Pair) -> RealTensor:
     re, im = weight.reshape(-1).view(weight.shape).movedim(1, -2).unbind(-1)
     top, bottom = torch.stack((re, -im), dim=-1), torch.stack((im, re), dim=-1)
     rows = torch.stack((top, bottom), dim=1)  # (out, 2, *K, in, 2)
-    return rows.flatten(-2).flatten(0, 1).movedim(-1, 1)
+    return move_axis(rows.flatten(-2).flatten(0, 1), -1, 1)
