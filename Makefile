@@ -5,12 +5,16 @@ DEVICE ?= cpu
 DTYPE ?= float32
 OUT ?= notebooks
 BIN := $(VENV)/bin
+CPP := $(wildcard pairnn/_kernels/csrc/*)
 PYTEST := $(BIN)/python -m pytest -q -n 2 --dist worksteal --device $(DEVICE)
 
-.PHONY: demo test test-slow sweep lint bench docs notebooks
+.PHONY: kernels demo test test-slow sweep lint bench docs notebooks
 
 demo: $(VENV)/.base  ## train a complex network on a measured amplifier
 	$(BIN)/python -m pairnn demo
+
+kernels:  ## rebuild the C++ in place; VARIANTS=avx2 builds one instruction set
+	$(PYTHON) pairnn/_kernels/build.py $(VARIANTS)
 
 test: $(VENV)/.test  ## the tests that need no data, compiler or network
 	$(PYTEST) -m "not slow and not sweep"
@@ -24,6 +28,7 @@ sweep: $(VENV)/.dev  ## the whole table of operations through Inductor and ONNX
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror $(CPP)
 	$(BIN)/mypy
 
 bench: $(VENV)/.peers  ## time pairnn beside native complex and its peers
@@ -39,11 +44,11 @@ notebooks: $(VENV)/.dev  ## run the tutorials; OUT=build/notebooks leaves the st
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.base: setup.cfg | $(BIN)/python
+$(VENV)/.base: setup.cfg $(CPP) | $(BIN)/python
 	$(BIN)/python -m pip install -e .
 	touch $@
 
-$(VENV)/.test $(VENV)/.dev: $(VENV)/.%: setup.cfg | $(BIN)/python
+$(VENV)/.test $(VENV)/.dev: $(VENV)/.%: setup.cfg $(CPP) | $(BIN)/python
 	$(BIN)/python -m pip install -e ".[$*]"
 	touch $@
 

@@ -1,0 +1,84 @@
+"""Compiles every file in csrc/ into one library for each instruction set.
+
+`pip install` runs this through setup.py. After a change to the C++, rebuild in place with
+
+    make kernels                               # or: python pairnn/_kernels/build.py
+    make kernels VARIANTS=avx512               # or: python pairnn/_kernels/build.py avx512
+
+Only what changed is compiled again. `CXX` and `CXXFLAGS` choose the compiler and add to its flags.
+This file imports the standard library alone, since torch is absent while pip builds.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import platform
+import shlex
+import subprocess
+import sys
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+SOURCES = HERE / "csrc"
+VARIANTS = {  # the fastest first
+    "avx512": "-mavx512f -mavx512vl -mavx512dq -mavx512bw -mfma -mtune=skylake-avx512",
+    "avx2": "-mavx2 -mfma -mtune=haswell",
+    "portable": "",
+}
+# No -ffast-math: NaN must show, and sums must keep their order.
+FLAGS = "-std=c++17 -O2 -ftree-vectorize -ffp-contract=fast -fno-math-errno -fPIC"
+FLAGS += " -fvisibility=hidden -Wall"
+
+
+def _digest(paths: Iterable[Path], *words: str) -> str:
+    contents = [path.read_bytes() for path in sorted(paths)]
+    return hashlib.sha256(b"\0".join([*contents, *map(str.encode, words)])).hexdigest()[:12]
+
+
+def library_name(variant: str) -> str:
+    """It holds a digest of the sources, so a library built from other sources is never loaded."""
+    return f"{variant}-{_digest([*SOURCES.glob('*.h'), *SOURCES.glob('*.cpp')])}.so"
+
+
+def variants_for_this_machine() -> list[str]:
+    return list(VARIANTS) if platform.machine().lower() in ("x86_64", "amd64") else ["portable"]
+
+
+def _produce(command: list[str], target: Path) -> None:
+    """Run a compiler. The target appears whole or not at all."""
+    unfinished = target.with_suffix(f".{os.getpid()}.part")
+    try:
+        subprocess.run([*command, "-o", str(unfinished)], check=True)
+        unfinished.replace(target)
+    finally:
+        unfinished.unlink(missing_ok=True)
+
+
+def build(variant: str, folder: Path, cache: Path) -> Path:
+    """Make one variant's library in `folder`, keeping object files in `cache`."""
+    compiler, extra = os.environ.get("CXX", "c++"), os.environ.get("CXXFLAGS", "")
+    command = shlex.split(f"{compiler} {FLAGS} {VARIANTS[variant]} {extra}")
+
+    def compile_one(source: Path) -> str:
+        target = cache / f"{source.stem}-{_digest([source, *SOURCES.glob('*.h')], *command)}.o"
+        if not target.exists():
+            _produce([*command, "-c", str(source)], target)
+        return str(target)
+
+    for directory in (folder, cache):
+        directory.mkdir(parents=True, exist_ok=True)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        objects = list(pool.map(compile_one, sorted(SOURCES.glob("*.cpp"))))
+    library = folder / library_name(variant)
+    _produce([*command, "-shared", *objects], library)
+    for stale in set(folder.glob(f"{variant}-*.so")) - {library}:
+        stale.unlink()
+    return library
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or variants_for_this_machine():
+        print(build(name, HERE, HERE.parents[1] / "build" / "kernels"))
