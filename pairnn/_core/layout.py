@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -20,6 +20,12 @@ def is_channels_last(x: Tensor, rank: int) -> bool:
 def move_axis(x: Tensor, source: int, destination: int) -> Tensor:
     """`x.movedim` for formulas: the TorchScript exporter writes a negative source into ONNX."""
     return x.movedim(source % x.ndim, destination % x.ndim)
+
+
+def split_axis(x: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
+    """`x.unflatten` for formulas: after that one, the TorchScript exporter fixes every size."""
+    dim %= x.ndim
+    return x.view(*x.shape[:dim], *sizes, *x.shape[dim + 1 :])
 
 
 def parts(x: Pair) -> tuple[RealTensor, ...]:
@@ -96,7 +102,7 @@ def pack_channels(x: Pair) -> RealTensor:
 
 def unpack_channels(x: RealTensor) -> Pair:
     """The inverse of `pack_channels`; a view if `x` is channels-last."""
-    return move_axis(x.movedim(1, -1).contiguous().unflatten(-1, (x.shape[1] // 2, 2)), -2, 1)
+    return move_axis(split_axis(x.movedim(1, -1).contiguous(), -1, (x.shape[1] // 2, 2)), -2, 1)
 
 
 def on_channels(function: Callable[[RealTensor], RealTensor], x: Pair, rank: int) -> Pair:
