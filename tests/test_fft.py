@@ -86,8 +86,39 @@ def test_half_precision_is_computed_in_float32(kind, dtype, n, device):
     assert torch.equal(transform(x), transform(x.float()).to(dtype))
     assert transform(x).dtype == dtype
     with torch.autocast(device.type, dtype):
-        under_autocast = transform(x.float())
-    assert torch.equal(under_autocast, transform(x.float()))
+        under_autocast = [transform(x), transform(x.float())]
+    torch.testing.assert_close(under_autocast, [transform(x.float())] * 2, rtol=0, atol=0)
+
+
+@pytest.mark.usefixtures("route")
+def test_autocast_gives_a_sum_beyond_float16(device):
+    conv = pnn.Conv2d(1, 1, 1, bias=False, device=device)
+    pnn.init.constant_(conv.weight, 1)
+    with torch.autocast(device.type, torch.float16):
+        ones = conv(pairnn.ones(1, 1, 256, 256, device=device))
+        spectrum = fft.fft2(ones)
+    assert (ones.dtype, spectrum.dtype) == (torch.float16, torch.float32)
+    assert spectrum[0, 0, 0, 0].tolist() == pytest.approx([65536, 0], abs=0.1)
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        *(layer((-2, -1), centered=True) for layer in (pnn.FFT, pnn.IFFT, pnn.RFFT, pnn.IRFFT)),
+        lambda x: fft.fftn(x, dim=()),
+        fft.hilbert,
+        pnn.STFT(8, pair_input=True),
+        lambda x: pairnn.stft(x.flatten(1), 8),
+        pnn.ISTFT(8),
+        pnn.SpectralPool1d(4),
+        pnn.SpectralConv1d(5, 2, 1),
+    ],
+)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_autocast_returns_every_transform_in_float32(transform, dtype):
+    x = torch.full((3, 5, 8, 2), 30000, dtype=dtype)
+    with torch.autocast("cpu", dtype):
+        torch.testing.assert_close(transform(x), transform(x.float()), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -70,6 +70,15 @@ def test_a_float32_window_leaves_a_half_signal_half():
     assert pairnn.stft(x, 8, window=torch.hann_window(8)).dtype == torch.float16
 
 
+def test_an_uncovered_sample_is_nan_where_no_value_can_be_read():
+    window, spectrogram = torch.tensor([1e-7, 1, 1, 1]), torch.ones(1, 3, 2, 2)
+    inverse = pnn.ISTFT(4, 4, window=window, center=False, length=10)
+    with pytest.raises(ValueError, match="overlap-add"):
+        inverse(spectrogram)
+    signal = torch.export.export(inverse, (spectrogram,)).module()(spectrogram)[0]
+    assert signal.isnan().nonzero().flatten().tolist() == [0, 4]
+
+
 X, SPECTROGRAM = torch.zeros(10), torch.zeros(5, 3, 2)
 
 

@@ -1,6 +1,7 @@
 """Spectral convolution and pooling: which frequencies pass, at any resolution."""
 
 import pytest
+import scipy.signal
 import torch
 
 import pairnn
@@ -57,9 +58,35 @@ def test_float16_survives_a_sum_beyond_its_range():
     assert torch.equal(F.spectral_pool2d(x.half(), 4), x[:, :, :4, :4].half())
 
 
-@pytest.mark.parametrize(("k", "kept"), [(-3, False), (-2, True), (1, True), (2, False)])
+@pytest.mark.parametrize(("k", "kept"), [(-3, False), (-2, True), (2, True), (3, False)])
 def test_pooling_keeps_the_centre_of_the_spectrum(k, kept):
     torch.testing.assert_close(F.spectral_pool1d(wave(k, 10), 4), kept * wave(k, 4))
+
+
+def test_pooling_splits_the_nyquist_bin():
+    alternating = pairnn.from_real(torch.tensor([[1.0, -1.0]]))
+    expected = pairnn.from_real(torch.tensor([[1.0, 0.0, -1.0, 0.0]]))
+    torch.testing.assert_close(pnn.SpectralPool1d(4)(alternating), expected)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        *(((n,), (m,)) for n in (1, 2, 3, 4, 7, 8) for m in (1, 2, 3, 4, 7, 8, 20)),
+        ((4, 6), (8, 4)),
+        ((6, 6), (4, 4)),
+        ((2, 4), (6, 7)),
+        ((4, 6, 5), (7, 2, 4)),
+    ],
+)
+def test_pooling_is_scipys_resample(old, new, device):
+    z = torch.randn(2, 3, *old, dtype=torch.complex128)
+    expected = z.numpy()
+    for axis, size in enumerate(new, start=2):
+        expected = scipy.signal.resample(expected, size, axis=axis)
+    layer = getattr(pnn, f"SpectralPool{len(new)}d")(new)
+    actual = layer(pairnn.from_complex(z).to(device))
+    torch.testing.assert_close(actual.cpu(), pairnn.from_complex(expected))
 
 
 X = torch.zeros(1, 2, 8, 2)

@@ -16,6 +16,14 @@ def widen(x: Tensor) -> Tensor:
     return x.float() if x.dtype in (torch.float16, torch.bfloat16) else x
 
 
+def result_dtype(x: Tensor) -> torch.dtype:
+    """The dtype of a transform or loss of `x`: its own, but float32 at least under autocast.
+
+    A sum outgrows float16, and there the user did not choose that dtype. torch's rule is the same.
+    """
+    return torch.promote_types(x.dtype, torch.float32) if autocast_enabled(x) else x.dtype
+
+
 def no_autocast(x: Tensor) -> AbstractContextManager[Any]:
     """A block in which matrix products on the device of `x` keep the dtype they are given."""
     return torch.autocast(x.device.type, enabled=False) if autocast_enabled(x) else nullcontext()

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .._core.types import Pair
+from ._dynamic import is_undecided
 
 
 def shift(x: Tensor, dims: Sequence[int], inverse: bool = False) -> Tensor:
@@ -18,15 +19,22 @@ def shift(x: Tensor, dims: Sequence[int], inverse: bool = False) -> Tensor:
     return x.roll([(x.shape[d] + 1) // 2 if inverse else x.shape[d] // 2 for d in dims], list(dims))
 
 
+def excerpt(x: Tensor, dim: int, start: int, size: int, fill: float = 0.0) -> Tensor:
+    """`size` entries of an axis from index `start` on, with `fill` for those beyond its ends."""
+    before, after = -start, start + size - x.shape[dim]
+    if is_undecided(before) or is_undecided(after):
+        wanted = torch.arange(size, device=x.device) + start
+        nearest = wanted.clamp(0, x.shape[dim] - 1)
+        beyond = (wanted != nearest).view(-1, *[1] * (x.ndim - 1 - dim))
+        return x.index_select(dim, nearest).masked_fill(beyond, fill)
+    if before > 0 or after > 0:
+        return F.pad(x, (0, 0) * (x.ndim - 1 - dim) + (before, after), value=fill)
+    return x if before == 0 and after == 0 else x.narrow(dim, start, size)
+
+
 def resize(x: Tensor, dim: int, size: int, centered: bool = False) -> Tensor:
     """Trim an axis or pad it with zeros: at its end, or so that its centre stays the centre."""
-    old = x.shape[dim]
-    if size == old:
-        return x
-    before = size // 2 - old // 2 if centered else 0
-    if size < old:
-        return x.narrow(dim, -before, size)
-    return F.pad(x, (0, 0) * (x.ndim - 1 - dim) + (before, size - old - before))
+    return excerpt(x, dim, x.shape[dim] // 2 - size // 2 if centered else 0, size)
 
 
 def along(x: Tensor, dim: int, values: Tensor) -> Tensor:

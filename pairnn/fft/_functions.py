@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from .._core.checks import check_counts
 from .._core.dims import resolve_dim, resolve_dims
+from .._core.layout import join, parts
 from .._core.operation import operation
-from .._core.precision import widen
+from .._core.precision import result_dtype, widen
 from .._core.types import Ints, Pair, RealTensor
-from ._axes import one_sided, shift
-from ._transform import transform
+from ._axes import resize, shift
+from ._transform import check_length, transform
 
 
 def _one_axis(op: str, n: int | None, dim: int) -> tuple[tuple[int] | None, tuple[int]]:
     """`n` and `dim` as the `s` and `dim` of an N-d transform."""
     if n is None:
         return None, (dim,)
-    check_counts(op, n=n)
+    check_length(op, "n", n)
     return (n,), (dim,)
 
 
@@ -70,7 +70,8 @@ def fftn(
 ) -> Pair:
     """The discrete Fourier transform, X[k] = sum_j x[j] exp(-2 pi i j k / n), along each of `dim`.
 
-    float16 and bfloat16 are computed in float32, at any length, and returned as they came.
+    float16 and bfloat16 are computed in float32, at any length. They are returned as they came,
+    but under autocast in float32.
 
     Args:
         input: A pair tensor. The result has its shape, but for `s`.
@@ -275,6 +276,9 @@ def hilbert(input: RealTensor, n: int | None = None, dim: int = -1) -> Pair:
         tensor([ 0.,  1.,  0., -1.])
     """
     dim = resolve_dim("hilbert", dim, input.ndim)
-    half = transform("hilbert", "rfft", widen(input), *_one_axis("hilbert", n, dim), None)
-    spectrum = one_sided(half, dim, input.shape[dim] if n is None else n)
-    return transform("hilbert", "ifft", spectrum, None, dim, None).to(input.dtype)
+    x = widen(input)
+    re, im = parts(transform("hilbert", "rfft", x, *_one_axis("hilbert", n, dim), None))
+    n = x.shape[dim] if n is None else n
+    # H multiplies by -i. That leaves the DC and Nyquist bins imaginary, so `irfft` drops them.
+    quadrature = transform("hilbert", "irfft", join(im, -re), n, dim, None)
+    return join(resize(x, dim, n), quadrature).to(result_dtype(input))

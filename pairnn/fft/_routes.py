@@ -12,6 +12,7 @@ from .._core.layout import as_complex, as_pair, join
 from .._core.paths import is_eager, is_onnx_export, is_real_only
 from .._core.types import Pair, RealTensor
 from ._axes import along, one_sided, resize, with_real_ends
+from ._dynamic import unguarded
 from ._matrix import matrix_dft
 from ._tables import cached, roots
 
@@ -37,13 +38,13 @@ def complex_to_complex(x: Pair, dims: tuple[int, ...], norm: str | None, inverse
     if _use_matrices(sizes):
         return matrix_dft(x, dims, 1 if inverse else -1, gain(sizes, norm, inverse))
     kernel = torch.fft.ifftn if inverse else torch.fft.fftn
-    return as_pair(kernel(as_complex(x), None, dims, norm))
+    return as_pair(unguarded(kernel, as_complex(x), None, dims, norm))
 
 
 def real_to_complex(x: RealTensor, dims: tuple[int, ...], norm: str | None) -> Pair:
     sizes = [x.shape[dim] for dim in dims]
     if not _use_matrices(sizes):
-        return as_pair(torch.fft.rfftn(x, None, dims, norm))
+        return as_pair(unguarded(torch.fft.rfftn, x, None, dims, norm))
     full = matrix_dft(join(x, torch.zeros_like(x)), dims[-1:], -1, gain(sizes, norm, False))
     half = resize(full, dims[-1], sizes[-1] // 2 + 1)
     return matrix_dft(half, dims[:-1], -1) if dims[:-1] else half.contiguous()
@@ -62,7 +63,7 @@ def complex_to_real(x: Pair, dims: tuple[int, ...], norm: str | None, n: int) ->
     if others:
         x = complex_to_complex(x, others, norm, True)
     # The CPU's kernel ignores these parts by itself; cuFFT uses them at some sizes.
-    return torch.fft.irfftn(as_complex(with_real_ends(x, last, n)), [n], [last], norm)
+    return unguarded(torch.fft.irfftn, as_complex(with_real_ends(x, last, n)), [n], [last], norm)
 
 
 def centered_by_ramps(x: Pair, dims: tuple[int, ...], norm: str | None, inverse: bool) -> Pair:

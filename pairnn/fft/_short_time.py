@@ -11,10 +11,10 @@ from torch import Tensor
 from .._core.checks import check_choice, check_counts, check_pair, check_real, logical_shape
 from .._core.operation import operation
 from .._core.paths import is_eager
-from .._core.precision import widen
+from .._core.precision import result_dtype, widen
 from .._core.types import Pair, PairOrReal, RealTensor
-from ._axes import resize
-from ._transform import transform
+from ._axes import excerpt
+from ._transform import check_length, transform
 
 PAD_MODES = ("reflect", "constant", "replicate", "circular")
 SMALLEST_ENVELOPE = 1e-11  # torch's threshold
@@ -143,7 +143,7 @@ def stft(
         spectra = transform("stft", "fft", torch.stack(parts, -1), None, -1, norm)
     else:
         spectra = transform("stft", "rfft", frames, None, -1, norm)
-    return spectra.transpose(-2, -3).to(input.dtype)
+    return spectra.transpose(-2, -3).to(result_dtype(input))
 
 
 @operation
@@ -166,8 +166,8 @@ def istft(
     window. `length` trims the result or pads it with zeros. `pair_input` says what it said to
     `stft`: if true, the signal is a pair tensor `(*, L, 2)`.
 
-    A window that leaves a sample uncovered raises `ValueError`. That check reads the window's
-    values, so only eager calls make it; a compiled or exported call divides by zero there.
+    A window that leaves a sample uncovered raises `ValueError` in an eager call on the CPU. Other
+    calls read no value on the host, and give NaN for that sample.
 
     Examples:
         >>> signal, window = torch.randn(1000), torch.hann_window(64)
@@ -180,7 +180,7 @@ def istft(
         "istft", n_fft, hop_length, win_length, window, onesided, pair_input, inverse=True
     )
     if length is not None:
-        check_counts("istft", length=length)
+        check_length("istft", "length", length)
     half = n_fft // 2 + 1
     allowed = [n_fft] if pair_input or onesided is False else [half] if onesided else [half, n_fft]
     if input.ndim < 3 or input.shape[-3] not in allowed or input.shape[-2] == 0:
@@ -200,15 +200,15 @@ def istft(
     envelope = _overlap_add(window.square().expand(frames.shape[-2], n_fft), hop)
 
     start = n_fft // 2 if center else 0
-    stop = signal.shape[-1] - start if length is None else start + length
-    signal, envelope = signal[..., start:stop], envelope[start:stop]
-    if is_eager(envelope) and not envelope.is_meta and (envelope < SMALLEST_ENVELOPE).any():
+    length = signal.shape[-1] - 2 * start if length is None else length
+    signal = excerpt(signal, signal.ndim - 1, start, length)
+    envelope = excerpt(envelope, 0, start, length, fill=1.0)
+    uncovered = envelope < SMALLEST_ENVELOPE
+    if envelope.is_cpu and is_eager(envelope) and uncovered.any():
         raise ValueError(
             f"istft: with `hop_length` {hop}, the window fails the overlap-add condition: every "
             "frame gives some sample a weight of zero. Use a shorter hop, `center=True`, or a "
             "window without zeros, such as torch.hamming_window."
         )
-    signal = signal / envelope
-    if length is not None:
-        signal = resize(signal, signal.ndim - 1, length)
-    return (torch.stack(signal.unbind(0), -1) if pair_input else signal).to(input.dtype)
+    signal = signal / envelope.masked_fill(uncovered, math.nan)
+    return (torch.stack(signal.unbind(0), -1) if pair_input else signal).to(result_dtype(input))

@@ -12,7 +12,7 @@ from .._core.checks import check_choice, check_counts
 from .._core.dims import resolve_dims
 from .._core.layout import view_complex, view_pair
 from .._core.paths import use_complex_kernel
-from .._core.precision import widen
+from .._core.precision import result_dtype, widen
 from .._core.types import Ints
 from . import _routes
 from ._axes import resize, shift
@@ -26,6 +26,12 @@ def as_tuple(values: Ints) -> tuple[int, ...]:
     return tuple(values) if isinstance(values, (tuple, list, Sequence)) else (values,)
 
 
+def check_length(op: str, name: str, length: int) -> None:
+    """Check a signal's length, which may come from a shape: under `jit.trace` that is a tensor."""
+    if not (isinstance(length, Tensor) and torch.jit.is_tracing()):
+        check_counts(op, 1, **{name: length})
+
+
 def check_sizes(op: str, s: Ints, count: int) -> None:
     """Check `s` against the number of transformed axes."""
     sizes = as_tuple(s)
@@ -33,7 +39,7 @@ def check_sizes(op: str, s: Ints, count: int) -> None:
         raise ValueError(f"{op}: `s` must give one size for each of {count} dims, but got {s}.")
     for size in sizes:
         if size != -1:
-            check_counts(op, s=size)
+            check_length(op, "s", size)
 
 
 def _axes_and_sizes(
@@ -91,9 +97,14 @@ def transform(
         dims = resolve_dims(op, dim, input.ndim - 1)
         if dims:
             return view_pair(kernel(view_complex(input), None, dims, norm))
+    if torch.jit.is_tracing() and torch.onnx.is_in_onnx_export():
+        raise NotImplementedError(
+            f"{op}: torch.onnx.export(dynamo=False) cannot export a Fourier transform. "
+            "Pass dynamo=True, or leave the transform outside the exported model."
+        )
     dims, sizes = _axes_and_sizes(op, kind, input, s, dim)
     if not dims:
-        return input.clone()
+        return input.to(result_dtype(input), copy=True)
     inverse = kind in ("ifft", "irfft")
     # Half a spectrum starts at frequency 0, centred or not.
     whole_in = dims[:-1] if kind == "irfft" else dims
@@ -129,4 +140,4 @@ def transform(
                 )
         if centered:
             y = shift(y, whole_out)
-    return y if y.dtype == input.dtype else y.to(input.dtype)
+    return y.to(result_dtype(input))

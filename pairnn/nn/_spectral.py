@@ -129,8 +129,9 @@ class SpectralPool1d(_SpectralPool):
     """The inverse FFT of the centre crop of the FFT (Rippel et al., arXiv:1506.03767).
 
     `(N, C, L, 2)` gives `(N, C, m, 2)` for `output_size` m, and the batch axis may be absent. The
-    frequencies -(m // 2) to (m - 1) // 2 keep their amplitudes, so a constant stays that constant.
-    An m above L pads the spectrum with zeros, which interpolates.
+    frequencies with |k| <= m / 2 keep their amplitudes, so a constant stays that constant. An m
+    above L pads the spectrum with zeros, which interpolates. As in `scipy.signal.resample`, a
+    Nyquist bin stands for both signs of its frequency, so a real signal stays real.
 
     Examples:
         >>> pnn.SpectralPool1d(2)(torch.ones(1, 4, 2))

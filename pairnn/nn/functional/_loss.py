@@ -6,16 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..._core.checks import (
-    autocast_enabled,
-    check_choice,
-    check_range,
-    check_shape,
-    logical_shape,
-)
+from ..._core.checks import check_choice, check_range, check_shape, logical_shape
 from ..._core.dims import resolve_dims
 from ..._core.operation import operation
-from ..._core.precision import widen
+from ..._core.precision import result_dtype, widen
 from ..._core.types import Ints, Pair, RealTensor
 from ..._tensor.arithmetic import abs_square, conj, mul, scale
 from ..._tensor.modulus import angle, magnitude, sgn
@@ -42,10 +36,8 @@ def _operands(
             f"{logical_shape(input)} and {logical_shape(target)}. To broadcast, use .expand_as."
         )
     check_shape(op, "weight", weight, logical_shape(input))
-    dtype = torch.promote_types(input.dtype, target.dtype)
-    x, y = widen(input.to(dtype)), widen(target.to(dtype))
-    # Under autocast a loss stays in float32, as torch's do.
-    return x, y, x.dtype if autocast_enabled(input) else dtype
+    dtype = torch.promote_types(result_dtype(input), target.dtype)
+    return widen(input.to(dtype)), widen(target.to(dtype)), dtype
 
 
 def _reduce(losses: RealTensor, reduction: str, weight: RealTensor | None = None) -> RealTensor:
@@ -101,7 +93,9 @@ def smooth_l1_loss(
     x, y, dtype = _operands("smooth_l1_loss", input, target, reduction)
     check_range("smooth_l1_loss", "beta", beta, 0)
     r = magnitude(x - y)
-    return F.smooth_l1_loss(r, torch.zeros_like(r), reduction=reduction, beta=beta).to(dtype)
+    if beta > 0:  # not torch's `smooth_l1_loss`, which the TorchScript exporter lacks
+        r = torch.where(r < beta, r.clamp_max(beta).square() / (2 * beta), r - beta / 2)
+    return _reduce(r, reduction).to(dtype)
 
 
 @operation

@@ -19,19 +19,19 @@ from ..._core.checks import (
     per_axis,
 )
 from ..._core.operation import operation
-from ..._core.precision import widen
+from ..._core.precision import result_dtype, widen
 from ..._core.types import Ints, Pair, PairOrReal
 from ..._tensor.products import einsum
-from ...fft._axes import resize
+from ...fft._axes import along, excerpt, resize
 from ...fft._transform import transform
 
 
 def _band(spectrum: Pair, dim: int, size: int) -> Pair:
-    """Frequencies -(size // 2) to (size - 1) // 2, in FFT order: cropped, or padded with zeros."""
+    """Crop a spectrum to an odd `size`, or pad one of odd size: no Nyquist bin is involved."""
     old = spectrum.shape[dim]
     if size == old:
         return spectrum
-    kept = min(old, size)
+    kept = size if size < old else old  # `min` would stay symbolic in an export
     positive, _, negative = spectrum.split([(kept + 1) // 2, old - kept, kept // 2], dim)
     gap = spectrum.new_zeros(*spectrum.shape[:dim], size - kept, *spectrum.shape[dim + 1 :])
     return torch.cat((positive, gap, negative), dim)
@@ -77,7 +77,8 @@ def _spectral_conv(
         modes = (sizes[dim] + 1) // 2  # an even grid's Nyquist bin has no sign, and is left out
         crop, size = (resize, modes) if dim == halved else (_band, 2 * modes - 1)
         x = transform(op, "rfft" if dim == halved else "fft", x, None, dim, "forward")
-        weight = crop(weight, dim, min(size, weight.shape[dim]))
+        if size < weight.shape[dim]:
+            weight = crop(weight, dim, size)
         x = crop(x, dim, weight.shape[dim])
 
     x = widen(einsum("bi...,oi...->bo...", x, weight))
@@ -89,7 +90,7 @@ def _spectral_conv(
             x = transform(op, "ifft", _band(x, dim, size), None, dim, "forward")
     if bias is not None:
         x = x + bias.reshape(bias.shape[0], *[1] * rank, *bias.shape[1:])
-    return (x if batched else x.squeeze(0)).to(input.dtype)
+    return (x if batched else x.squeeze(0)).to(result_dtype(input))
 
 
 @operation
@@ -116,6 +117,22 @@ def spectral_conv3d(
     return _spectral_conv(3, input, weight, bias, pair_input)
 
 
+def _resampled(spectrum: Pair, dim: int, size: int) -> Pair:
+    """The spectrum on a grid of `size` points, of the waves that both grids can hold.
+
+    A Nyquist bin stands for both signs of its frequency: the old one gives half to each, and the
+    new one takes both.
+    """
+    old, bins = spectrum.shape[dim], torch.arange(size, device=spectrum.device)
+
+    def share(k: Tensor) -> Tensor:
+        halves = ((old - 2 * k).sign() + 1) * (2 * k <= size)
+        return along(spectrum, dim, halves.to(spectrum.dtype) / 2)
+
+    positive, negative = excerpt(spectrum, dim, 0, size), excerpt(spectrum, dim, old - size, size)
+    return torch.addcmul(positive * share(bins), negative, share(size - bins))
+
+
 def _spectral_pool(rank: int, input: Pair, output_size: Ints) -> Pair:
     op = f"spectral_pool{rank}d"
     check_rank(op, input, (rank + 1, rank + 2))
@@ -123,8 +140,8 @@ def _spectral_pool(rank: int, input: Pair, output_size: Ints) -> Pair:
     dims = tuple(range(input.ndim - 1 - rank, input.ndim - 1))
     x = transform(op, "fft", widen(input), None, dims, "forward")
     for dim, size in zip(dims, sizes, strict=True):
-        x = _band(x, dim, size)
-    return transform(op, "ifft", x, None, dims, "forward").to(input.dtype)
+        x = _resampled(x, dim, size)
+    return transform(op, "ifft", x, None, dims, "forward").to(result_dtype(input))
 
 
 @operation

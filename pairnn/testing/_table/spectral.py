@@ -36,9 +36,10 @@ def _spectral_pool(layer: Any, z: Tensor) -> Tensor:
     """Sample the sum of the waves that both grids can hold at the points of the new one."""
     for dim, m in enumerate(layer.output_size, start=-len(layer.output_size)):
         n = z.shape[dim]
-        k = torch.arange(min(m, n), dtype=torch.float64) - min(m, n) // 2
+        k = torch.arange(-(min(m, n) // 2), min(m, n) // 2 + 1, dtype=torch.float64)
         old, new = (torch.arange(size, dtype=torch.float64) / size for size in (n, m))
-        kernel = torch.exp(2j * math.pi * k * (new - old[:, None])[..., None]).sum(-1) / n
+        waves = torch.exp(2j * math.pi * k * (new - old[:, None])[..., None])
+        kernel = torch.where(2 * k.abs() == n, waves / 2, waves).sum(-1) / n
         z = (z.movedim(dim, -1) @ kernel).movedim(-1, dim)
     return z
 
@@ -74,7 +75,7 @@ RECORDS = [
         built(2, 3, (2, 1, 2))(pair(BATCH, 2, 3, 4, 5)),
         built(2, 2, 2, pair_input=False)(real(2, 4, 3, 2)),
     ),
-    _pool(1, built(4)(pair(BATCH, 2, 9)), built(5)(pair(3, 2))),
+    _pool(1, built(4)(pair(BATCH, 2, 9)), built(5)(pair(3, 2)), built(6)(pair(2, 6))),
     _pool(2, built((3, 2))(pair(BATCH, 2, 6, 5)), built(4)(pair(2, 4, 3))),
     _pool(3, built((2, 3, 1))(pair(BATCH, 2, 4, 5, 2))),
 ]
