@@ -21,7 +21,7 @@ from ..._core.checks import (
     logical_shape,
 )
 from ..._core.dims import resolve_dim
-from ..._core.layout import join
+from ..._core.layout import join, split_axis
 from ..._core.operation import operation
 from ..._core.precision import widen
 from ..._core.types import Pair, RealTensor
@@ -35,16 +35,21 @@ def _check_mask(op: str, name: str, mask: object) -> None:
         raise TypeError(f"{op}: `{name}` must be a boolean or real float tensor, but got {got}.")
 
 
-def _additive(forbidden: Tensor, like: Tensor) -> RealTensor:
-    """A float mask, or a boolean one that is true where attention is forbidden, as score terms."""
-    if forbidden.is_floating_point():
-        return forbidden.to(like.dtype)
-    return torch.zeros_like(forbidden, dtype=like.dtype).masked_fill(forbidden, -math.inf)
+def _additive(masks: Sequence[Tensor], like: Tensor) -> RealTensor:
+    """Float masks, and boolean ones that are true where attention is forbidden, as a score term."""
+    *others, mask = masks
+    if mask.is_floating_point():
+        return _additive(others, like) + mask.to(like.dtype) if others else mask.to(like.dtype)
+    return torch.where(mask, -math.inf, _additive(others, like) if others else like.new_zeros(()))
 
 
-def _future(query: Pair, key: Pair, offset: int = 0) -> RealTensor:
-    """The causal mask `(L, S)`: query i, at position `offset + i`, sees the keys up to there."""
-    return query.new_full((query.shape[-3], key.shape[-3]), -math.inf).triu(offset + 1)
+def _with_future(masks: Sequence[Tensor], query: Pair, key: Pair, offset: int = 0) -> list[Tensor]:
+    """`masks` and the causal one: query i, at position `offset + i`, sees the keys up to there."""
+    queries, keys = [torch.arange(x.shape[-3], device=x.device) for x in (query, key)]
+    future = keys > queries[:, None] + offset
+    if masks and masks[0].dtype == torch.bool and masks[0].ndim == 2:
+        return [masks[0] | future, *masks[1:]]  # a byte for each score, where a term takes four
+    return [*masks[:1], future, *masks[1:]]
 
 
 @operation
@@ -101,9 +106,12 @@ def scaled_dot_product_attention(
             raise ValueError(
                 f"{op}: `attn_mask` {tuple(attn_mask.shape)} is larger than the scores {scores}."
             )
-        attn_mask = _additive(attn_mask if attn_mask.is_floating_point() else ~attn_mask, query)
-        if is_causal:
-            attn_mask, is_causal = attn_mask + _future(query, key), False
+        mask = attn_mask if attn_mask.is_floating_point() else ~attn_mask
+        attn_mask = _additive(_with_future([mask], query, key) if is_causal else [mask], query)
+        is_causal = False
+    if enable_gqa and torch.jit.is_tracing():  # the TorchScript exporter lacks this option
+        key, value = [x.repeat_interleave(query.shape[-4] // x.shape[-4], -4) for x in (key, value)]
+        enable_gqa = False
 
     def four_axes(x: RealTensor) -> RealTensor:  # with fewer, torch passes over its fused kernels
         return x[(None,) * (4 - x.ndim)]
@@ -117,7 +125,8 @@ def scaled_dot_product_attention(
         is_causal,
         scale=1 / math.sqrt(query.shape[-2]) if scale is None else scale,
         enable_gqa=enable_gqa,
-    ).unflatten(-1, value.shape[-2:])
+    )
+    out = split_axis(out, -1, value.shape[-2:])
     return out[(0,) * (out.ndim - max(query.ndim, key.ndim, value.ndim))]
 
 
@@ -166,38 +175,43 @@ def _project(
     return [linear(*args) for args in zip((query, key, value), weights, biases, strict=True)]
 
 
-def _mask_terms(
+def _given_masks(
     q: Pair, k: Pair, attn_mask: Tensor | None, key_padding_mask: Tensor | None, batched: bool
-) -> list[RealTensor]:
-    """The given masks as terms that broadcast to the scores `(N, heads, L, S)`."""
+) -> list[Tensor]:
+    """The masks, checked and shaped to broadcast to the scores `(N, heads, L, S)`."""
     op = "multi_head_attention"
     batch, heads, targets, sources = *q.shape[:3], k.shape[2]
-    terms = []
+    masks = []
     if attn_mask is not None:
         _check_mask(op, "attn_mask", attn_mask)
         stacked = (batch * heads,) if attn_mask.ndim > 2 else ()
         check_shape(op, "attn_mask", attn_mask, (*stacked, targets, sources))
-        terms.append(attn_mask.unflatten(0, (batch, heads)) if stacked else attn_mask)
+        masks.append(split_axis(attn_mask, 0, (batch, heads)) if stacked else attn_mask)
     if key_padding_mask is not None:
         _check_mask(op, "key_padding_mask", key_padding_mask)
         shape = (batch, sources) if batched else (sources,)
         check_shape(op, "key_padding_mask", key_padding_mask, shape)
-        terms.append(key_padding_mask.reshape(batch, 1, 1, sources))
-    return [_additive(term, q) for term in terms]
+        masks.append(key_padding_mask.reshape(batch, 1, 1, sources))
+    return masks
 
 
 def _attend_openly(
-    q: Pair, k: Pair, v: Pair, mask: RealTensor | None, dropout_p: float
+    q: Pair, k: Pair, v: Pair, mask: RealTensor | None, dropout_p: float, average: bool
 ) -> tuple[Pair, RealTensor]:
     """Attention with its weights, which the fused kernels never form."""
-    scores = widen((q / math.sqrt(q.shape[-2])).flatten(-2) @ k.flatten(-2).mT)
-    if mask is None:
-        weights = scores.softmax(-1)
-    else:
+    queries, keys = (q / math.sqrt(q.shape[-2])).flatten(-2), k.flatten(-2)
+    weights, blind = widen(queries @ keys.transpose(-1, -2)), None
+    if mask is not None:
         blind = (mask == -math.inf).all(-1, keepdim=True)  # softmax would give NaN
-        weights = (scores + mask.masked_fill(blind, 0)).softmax(-1).masked_fill(blind, 0)
-    weights = F.dropout(weights, dropout_p).to(v.dtype)
-    return (weights @ v.flatten(-2)).unflatten(-1, v.shape[-2:]), weights
+        weights = weights + mask.masked_fill(blind, 0)
+    weights = F.dropout(weights.softmax(-1), dropout_p).to(v.dtype)
+    out = weights @ v.flatten(-2)
+    # Blind queries are zeroed last, so that no second copy of every head's weights is held.
+    if average and (blind is None or blind.ndim == 2 or blind.shape[1] == 1):
+        weights = weights.mean(1, keepdim=True)
+    if blind is not None:
+        out, weights = out.masked_fill(blind, 0), weights.masked_fill(blind, 0)
+    return split_axis(out, -1, v.shape[-2:]), weights.mean(1) if average else weights
 
 
 @operation
@@ -248,7 +262,7 @@ def multi_head_attention(
 
     def split_heads(x: Pair) -> Pair:  # a view `(N, heads, L, d, 2)`
         x = x.movedim(batch_dim, 0) if x.ndim == 4 else x.unsqueeze(0)
-        return x.unflatten(2, (num_heads, x.shape[2] // num_heads)).transpose(1, 2)
+        return split_axis(x, 2, (num_heads, x.shape[2] // num_heads)).transpose(1, 2)
 
     q, k, v = [split_heads(x) for x in _project(query, key, value, in_proj_weights, in_proj_bias)]
     if rotary_base is not None:
@@ -257,10 +271,12 @@ def multi_head_attention(
     extras = [] if bias_k is None or bias_v is None else [(bias_k, bias_v)]
     if add_zero_attn:
         extras.append((q.new_zeros(1, 1, num_heads * q.shape[-2], 2),) * 2)
-    terms = _mask_terms(q, k, attn_mask, key_padding_mask, batched)
-    if is_causal and (terms or extras or need_weights or query_offset):
-        terms, is_causal = [*terms, _future(q, k, query_offset)], False
-    mask = sum(terms[1:], terms[0]) if terms else None
+    masks = _given_masks(q, k, attn_mask, key_padding_mask, batched)
+    mask: RealTensor | None
+    if is_causal and (masks or extras or need_weights or query_offset):
+        mask, is_causal = _additive(_with_future(masks, q, k, query_offset), q), False
+    else:
+        mask = _additive(masks, q) if masks else None
     for extra in extras:
         more_k, more_v = [split_heads(x).to(q.dtype).expand_as(q[:, :, :1]) for x in extra]
         k, v = torch.cat((k, more_k), dim=2), torch.cat((v, more_v), dim=2)
@@ -268,8 +284,7 @@ def multi_head_attention(
 
     weights = None
     if need_weights:
-        out, weights = _attend_openly(q, k, v, mask, dropout_p)
-        weights = weights.mean(1) if average_attn_weights else weights
+        out, weights = _attend_openly(q, k, v, mask, dropout_p, average_attn_weights)
         weights = weights if batched else weights[0]
     else:
         out = scaled_dot_product_attention(q, k, v, mask, dropout_p, is_causal)
