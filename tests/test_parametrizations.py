@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn.utils import parametrize
+from torch.optim.swa_utils import AveragedModel
 from torch.testing import assert_close
 
 import pairnn
@@ -48,6 +49,26 @@ def test_spectral_norm_iterates_in_training_only(device):
     layer.train()
     sum(layer(x).sum() for _ in range(50)).backward()  # many passes before one backward, as in GANs
     assert singular_values(layer.weight)[0].item() == pytest.approx(1, abs=1e-4)
+
+
+@pytest.mark.parametrize("use_buffers", [False, True])
+def test_spectral_norm_of_averaged_weights(use_buffers, device):
+    layer = spectral_norm(pnn.Linear(1, 1, bias=False, device=device))
+    average = AveragedModel(layer, use_buffers=use_buffers).eval()
+    one, i = torch.eye(2, device=device).view(2, 1, 2)
+    for weight in (one, i):
+        layer.weight = weight[None].clone()
+        layer(one)
+        average.update_parameters(layer)
+    assert_close(average(one), (one + i) / 2**0.5)
+
+
+@pytest.mark.parametrize("turn", [1j, -1, 0.6 + 0.8j])
+def test_spectral_norm_holds_when_the_weight_turns(turn, device):
+    layer = spectral_norm(pnn.Linear(6, 5, device=device), n_power_iterations=100)
+    turned = pairnn.to_complex(layer.weight.detach()) * turn
+    layer.eval().weight = pairnn.from_complex(3 * turned)
+    assert_close(pairnn.to_complex(layer.weight), turned)
 
 
 def test_spectral_norm_recovers_from_a_zero_weight(device):

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import normalize
 from torch.nn.utils import parametrize
 
 from ..._core.checks import check_counts, check_range
@@ -13,6 +14,8 @@ from ..._core.dims import resolve_dim
 from ..._core.layout import block_weight
 from ..._core.precision import no_autocast, widen
 from ..._core.types import Pair, RealTensor
+from ..._tensor.arithmetic import conj, mul
+from ..._tensor.modulus import magnitude
 from .._base import Layer
 from .._conv import _ConvTranspose
 from ..init import _check_weight, _orthonormalised
@@ -53,7 +56,7 @@ class _SpectralNorm(Layer):
         self.n_power_iterations, self.dim, self.eps = n_power_iterations, dim, eps
         matrix = self._matrix(weight.detach())
         for name, size in zip(("_u", "_v"), matrix.shape, strict=True):
-            start = nn.functional.normalize(matrix.new_empty(size).normal_(), dim=0)
+            start = normalize(matrix.new_empty(size).normal_(), dim=0)
             self.register_buffer(name, start.to(weight.dtype).view(-1, 2))
         with no_autocast(weight):
             self._iterate(matrix, 15)
@@ -80,9 +83,11 @@ class _SpectralNorm(Layer):
         with no_autocast(weight):
             if self.training:
                 self._iterate(matrix.detach(), self.n_power_iterations)
-            # Copies, since a second forward pass may update the buffers before this one's backward.
-            u, v = (x.flatten().to(matrix.dtype, copy=True) for x in (self._u, self._v))
-            sigma = (u * (matrix @ v)).sum().abs()
+            # New tensors, since a second forward pass may update the buffers before this one's
+            # backward. Weight averaging may also have shortened them.
+            u, v = (normalize(x.flatten().to(matrix.dtype), dim=0) for x in (self._u, self._v))
+            # |u^H W v|: if the weight has turned since u and v were found, so has this product.
+            sigma = magnitude(mul(conj(u.view(-1, 2)), (matrix @ v).view(-1, 2)).sum(0))
         return (widen(weight) / torch.where(sigma > self.eps, sigma, 1)).to(weight.dtype)
 
     def right_inverse(self, weight: Pair) -> Pair:
