@@ -123,16 +123,88 @@ def test_the_loop_projects_the_input_once():
     assert sum("mm" in name for name, _ in kernels.seen) == 1 + 9
 
 
-@both
-def test_product_rule_with_stock_layers(name, device):
-    f, g = (getattr(nn, name)(3, 4, 2, device=device) for _ in "fg")
-    rnn, x = pnn.ProductRule(f, g), torch.randn(6, 2, 3, 2, device=device)
+stock = pytest.mark.parametrize(
+    "build",
+    [
+        lambda: nn.LSTM(3, 4, 2),
+        lambda: nn.LSTM(3, 4, proj_size=2, batch_first=True, bidirectional=True).double(),
+        lambda: nn.GRU(3, 4, 2, batch_first=True),
+        lambda: nn.RNN(3, 4, bidirectional=True),
+    ],
+)
+
+
+class Wrapped(nn.Module):
+    """A recurrent layer that `ProductRule` knows nothing about."""
+
+    def __init__(self, rnn):
+        super().__init__()
+        self.rnn = rnn
+
+    def forward(self, *args):
+        return self.rnn(*args)
+
+
+def by_definition(f, g, x):
     a, b = x.unbind(-1)
-    whole, final = rnn(x)
-    assert_close(whole, pairnn.complex(f(a)[0] - g(b)[0], f(b)[0] + g(a)[0]))
+    return torch.stack((f(a)[0] - g(b)[0], f(b)[0] + g(a)[0]), -1)
+
+
+@stock
+@pytest.mark.parametrize("batch", [(), (5,)])
+def test_product_rule_calls_a_stock_layer_once(build, batch, device):
+    f, g = (build().to(device, torch.float64) for _ in "fg")
+    x = torch.randn(6, *batch, 3, 2, device=device, dtype=torch.float64)
+    twice = pnn.ProductRule(Wrapped(f), Wrapped(g))
+    expected, state = by_definition(f, g, x), twice(x)[1]
+    continued, calls = twice(x, state), []
+    f.register_forward_hook(lambda *_: calls.append(None))
+    assert_close(pnn.ProductRule(f, g)(x), (expected, state))
+    assert len(calls) == 1
+    assert_close(pnn.ProductRule(f, g)(x, state), continued)
+
+
+@both
+def test_product_rule_goes_on_with_a_stream(name, device):
+    rnn = pnn.ProductRule(*(getattr(nn, name)(3, 4, 2, device=device) for _ in "fg"))
+    x = torch.randn(6, 2, 3, 2, device=device)
     head, state = rnn(x[:2])
     tail, state = rnn(x[2:], state)
-    assert_close((torch.cat((head, tail)), state), (whole, final))
+    assert_close((torch.cat((head, tail)), state), rnn(x))
+
+
+@stock
+@pytest.mark.parametrize("wrap", [lambda rnn: rnn, Wrapped])
+@pytest.mark.parametrize("lengths", [(5, 3, 3), (2, 5, 1, 3)])
+def test_product_rule_on_a_packed_batch(build, wrap, lengths, device):
+    f, g = (build().to(device, torch.float64) for _ in "fg")
+    rnn = pnn.ProductRule(wrap(f), wrap(g))
+    sequences = [torch.randn(n, 3, 2, device=device, dtype=torch.float64) for n in lengths]
+    packed = pack_sequence(sequences, enforce_sorted=len(lengths) == 3)
+    output, state = rnn(packed)
+    assert_close(unpack_sequence(output), [by_definition(f, g, x) for x in sequences])
+    again = unpack_sequence(rnn(packed, state)[0])
+    for index, x in enumerate(sequences):
+        own = rnn(x)[1]
+        assert_close([s[:, index] for s in tensors_in(state)], tensors_in(own))
+        assert_close(again[index], rnn(x, own)[0])
+
+
+@pytest.mark.parametrize("name", ["GRU", "LSTM", "RNN"])
+@pytest.mark.parametrize("shared_state", [False, True])
+def test_product_rule_gives_each_sequences_gradient(name, shared_state):
+    rnn = pnn.ProductRule(*(getattr(nn, name)(3, 4) for _ in "fg")).double()
+    sequences, params = torch.randn(5, 6, 3, 2).double(), dict(rnn.named_parameters())
+    with torch.no_grad():
+        state = rnn(sequences[0])[1] if shared_state else None
+
+    def loss(params, x):
+        return torch.func.functional_call(rnn, params, (x, state))[0].square().sum()
+
+    grads = torch.vmap(torch.func.grad(loss), (None, 0))(params, sequences)
+    for index, x in enumerate(sequences):
+        expected = torch.autograd.grad(rnn(x, state)[0].square().sum(), list(params.values()))
+        assert_close([g[index] for g in grads.values()], list(expected))
 
 
 def test_product_rule_of_linear_maps_is_complex_linear(device):

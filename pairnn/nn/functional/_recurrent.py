@@ -17,7 +17,7 @@ from ..._core.checks import (
     check_same_dtype,
     check_size,
 )
-from ..._core.layout import block_weight
+from ..._core.layout import block_weight, split_axis
 from ..._core.operation import operation
 from ..._core.paths import is_eager
 from ..._core.precision import widen
@@ -33,7 +33,7 @@ def _linear_map(weight: Pair, bias: Pair | None = None) -> Callable[[Pair], Pair
 
     def apply(x: Pair) -> Pair:
         y = F.linear(x.flatten(-2).to(matrix.dtype), matrix, offset)
-        return widen(y).unflatten(-1, (weight.shape[0], 2))
+        return split_axis(widen(y), -1, (weight.shape[0], 2))
 
     return apply
 
