@@ -108,7 +108,16 @@ def delay_and_sum() -> Built:
     return model, (torch.randn(2, 128, 3), torch.randn(2, 17, 6))
 
 
-@public("DCUNet", "asteroid", "speech")
+@public("Phase vocoder", "torchaudio", "speech")
+def phase_vocoder() -> Built:
+    from torchaudio.transforms import InverseSpectrogram, Spectrogram, TimeStretch
+
+    stretch = TimeStretch(n_freq=17, fixed_rate=1.25)
+    model = nn.Sequential(Spectrogram(32, power=None), stretch, InverseSpectrogram(32))
+    return model, (torch.randn(2, 128),)
+
+
+@public("DCUNet", "asteroid", "speech", "`_fix_dcu_input_dims` takes `int` of a tensor of strides")
 def dcunet() -> Built:
     from asteroid.models import DCUNet
 
