@@ -29,6 +29,7 @@ from ._tensor.boundary import (
     to_channels,
     to_complex,
 )
+from ._tensor.covariance import cov
 from ._tensor.creation import (
     eye,
     full,
@@ -40,12 +41,24 @@ from ._tensor.creation import (
     zeros,
     zeros_like,
 )
-from ._tensor.elementary import cos, cosh, exp, log, pow, sigmoid, sin, sinh, sqrt, tan, tanh
+from ._tensor.elementary import cos, cosh, exp, log, log1p, pow, sigmoid, sin, sinh, sqrt, tan, tanh
 from ._tensor.modulus import abs, angle, sgn
 from ._tensor.patterns import rearrange, reduce, repeat
 from ._tensor.pointwise import allclose, isfinite, round, where
-from ._tensor.products import adjoint, diag_embed, diagonal, einsum, matmul, outer, trace, vdot
+from ._tensor.products import (
+    adjoint,
+    diag_embed,
+    diagonal,
+    einsum,
+    kron,
+    matmul,
+    outer,
+    tensordot,
+    trace,
+    vdot,
+)
 from ._tensor.reductions import cumsum, mean, prod, std, sum, var
+from ._tensor.scans import cumprod, logcumsumexp
 from ._tensor.shape import (
     cat,
     chunk,
@@ -65,6 +78,7 @@ from ._tensor.shape import (
     unsqueeze,
 )
 from .fft._short_time import istft, stft
+from .linalg import cholesky_solve
 
 __version__ = "0.1.0"
 
@@ -79,12 +93,15 @@ __all__ = [
     "angle",
     "backend",
     "cat",
+    "cholesky_solve",
     "chunk",
     "complex",
     "conj",
     "convert",
     "cos",
     "cosh",
+    "cov",
+    "cumprod",
     "cumsum",
     "data",
     "diag_embed",
@@ -105,8 +122,11 @@ __all__ = [
     "imag",
     "isfinite",
     "istft",
+    "kron",
     "linalg",
     "log",
+    "log1p",
+    "logcumsumexp",
     "matmul",
     "mean",
     "models",
@@ -148,6 +168,7 @@ __all__ = [
     "sum",
     "tan",
     "tanh",
+    "tensordot",
     "testing",
     "to_channels",
     "to_complex",

@@ -61,6 +61,43 @@ def test_from_complex_takes_arrays_as_files_give_them(array):
     assert pairnn.from_complex(array).tolist() == [[1, 2], [3, 4]]
 
 
+@pytest.mark.parametrize("names", [("real", "imag"), ("r", "i"), ("Re", "Im")])
+@pytest.mark.parametrize(
+    ("stored", "dtype"),
+    [
+        ("<f2", torch.float16),
+        (">f4", torch.float32),
+        ("<f8", torch.float64),
+        (">i2", torch.float32),
+        ("u1", torch.float32),
+        ("<i4", torch.float64),
+    ],
+)
+def test_from_complex_takes_structured_arrays(names, stored, dtype):
+    fields = [(name, stored) for name in reversed(names)]  # the names count, not their order
+    data = np.array([[(4, 3), (2, 1)], [(8, 7), (6, 5)]], dtype=fields).tobytes()
+    array = np.frombuffer(data, dtype=fields).reshape(2, 2)[:, ::-1].T
+    x = pairnn.from_complex(array)
+    assert (x.dtype, x.tolist()) == (dtype, [[[1, 2], [5, 6]], [[3, 4], [7, 8]]])
+    assert x.is_contiguous()
+    assert pairnn.from_complex(array[0, 1]).tolist() == [5, 6]
+
+
+@pytest.mark.parametrize(
+    "dtype",
+    [
+        [("x", "f4"), ("y", "f4")],
+        [("real", "f4"), ("imag", "f4"), ("time", "f4")],
+        [("real", "f4", 3), ("imag", "f4", 3)],
+        [("real", "S4"), ("imag", "S4")],
+        object,
+    ],
+)
+def test_from_complex_refuses_other_arrays(dtype):
+    with pytest.raises(TypeError, match=r"from_complex: .* has dtype"):
+        pairnn.from_complex(np.zeros(2, dtype=dtype))
+
+
 @pytest.mark.parametrize("real", [torch.ones(3, 2), np.ones((3, 2))])
 def test_from_complex_never_guesses(real):
     with pytest.raises(TypeError, match=r"pairnn\.from_real"):

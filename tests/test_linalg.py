@@ -1,5 +1,6 @@
 """`pairnn.linalg`: range, torch's conventions, the real forms, and a beamformer."""
 
+import itertools
 import math
 from contextlib import nullcontext
 
@@ -137,6 +138,128 @@ def test_mvdr_is_distortionless_and_beats_delay_and_sum():
     assert (noise(w) < noise(normalised(steering))).all()
 
 
+def relative_error(x, z):
+    x = to_complex(x.double()) if z.is_complex() else x.double()
+    return (x - z).norm() / z.norm()
+
+
+@pytest.mark.parametrize("size", [1e-25, 1e30])
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda la, A: la.svdvals(A),
+        lambda la, A: la.eigvalsh(A),
+        lambda la, A: la.pinv(A),
+        lambda la, A: la.slogdet(A).sign,
+        lambda la, A: la.slogdet(A).logabsdet,
+        lambda la, A: la.lstsq(A[:, :2], A).solution,
+        lambda la, A: la.solve_triangular(A, A, upper=False),
+        *[lambda la, A, ord=ord: la.norm(A, ord) for ord in ("fro", "nuc", 1, -2, math.inf)],
+    ],
+)
+def test_matrix_functions_over_the_range(call, size):
+    A = (size * (pairnn.randn(3, 3) + 3 * pairnn.eye(3))).requires_grad_()
+    result = call(linalg, A)
+    assert relative_error(result, call(torch.linalg, to_complex(A.double()))) < 1e-5
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        linalg.svdvals,
+        linalg.eigvalsh,
+        linalg.det,
+        linalg.slogdet,
+        linalg.matrix_exp,
+        lambda A: linalg.pinv(A, hermitian=True),
+        lambda A: linalg.solve_triangular(A, A, upper=True),
+        lambda A: linalg.cholesky_solve(A, linalg.cholesky(A)),
+    ],
+)
+def test_both_modes_and_second_derivatives_of_matrix_functions(function):
+    def through_a_covariance(x):
+        return function(pairnn.matmul(x, pairnn.adjoint(x)))
+
+    x = pairnn.randn(2, 3, dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradcheck(through_a_covariance, x, check_forward_ad=True, fast_mode=True)
+    assert torch.autograd.gradgradcheck(through_a_covariance, x, fast_mode=True)
+
+
+@pytest.mark.parametrize("shape", [(2, 2), (3, 3), (6, 4), (3, 5)])
+def test_least_squares_of_rank_one(shape):
+    """Rounding leaves small singular values, which must count as zero."""
+    u, v, B = (
+        pairnn.randn(50, shape[0], 1),
+        pairnn.randn(50, 1, shape[1]),
+        pairnn.randn(shape[0], 2),
+    )
+    A = pairnn.matmul(u, v)
+    exact = to_complex(u.double()) @ to_complex(v.double())
+    expected = exact.mH / exact.abs().square().sum((1, 2), keepdim=True)
+    result = linalg.lstsq(A, B, driver="gelsd")
+    assert relative_error(linalg.pinv(A), expected) < 1e-5
+    assert relative_error(result.solution, expected @ to_complex(B.double())) < 1e-5
+    assert result.rank.tolist() == [1] * 50
+
+
+def test_determinants_of_singular_and_empty_matrices():
+    A = from_complex(torch.tensor([[0, 1j], [0, 2]]))
+    assert linalg.det(A).tolist() == [0, 0]
+    assert linalg.slogdet(A).sign.tolist() == [0, 0]
+    assert linalg.slogdet(A).logabsdet == -math.inf
+    with pairnn.real_only():
+        (grad,) = torch.autograd.grad(linalg.det(A.requires_grad_())[0], A)
+    assert_close(grad, from_complex(torch.tensor([[2, 0], [1j, 0]])))  # the cofactors, conjugated
+    assert linalg.det(pairnn.ones(3, 0, 0)).tolist() == [[1, 0]] * 3
+
+
+def test_determinants_of_permutations():
+    A = torch.eye(4)[torch.tensor(list(itertools.permutations(range(4))))]
+    assert_close(linalg.det(pairnn.from_real(A)), pairnn.from_real(torch.linalg.det(A)))
+
+
+@pytest.mark.parametrize("unitriangular", [False, True])
+def test_triangular_solvers_read_one_triangle(unitriangular):
+    A, B = covariance(), pairnn.randn(3, 2, dtype=torch.float64)
+    unread = torch.ones(3, 3, dtype=torch.bool).triu(0 if unitriangular else 1)
+    spoiled = A.masked_fill(unread.unsqueeze(-1), math.nan)
+    options = {"upper": False, "unitriangular": unitriangular}
+    expected = torch.linalg.solve_triangular(to_complex(A), to_complex(B), **options)
+    assert_close(linalg.solve_triangular(spoiled, B, **options), from_complex(expected))
+    if not unitriangular:
+        expected = torch.cholesky_solve(to_complex(B), to_complex(A).tril())
+        assert_close(pairnn.cholesky_solve(B, spoiled), from_complex(expected))
+
+
+@pytest.mark.slow
+def test_solvers_in_onnx_runtime():
+    """On a beamformer's covariances, which are far from the identity."""
+    onnxruntime = pytest.importorskip("onnxruntime")
+
+    def solvers(la, cholesky_solve, R, B, H):
+        L = la.cholesky(R)
+        triangular = la.solve_triangular(L, B, upper=False)
+        solutions = la.solve(R, B), la.inv(R), L, triangular, cholesky_solve(B, L)
+        return *solutions, la.det(R), *la.slogdet(R), la.matrix_exp(H)
+
+    class Model(torch.nn.Module):
+        def forward(self, *matrices):
+            return solvers(linalg, pairnn.cholesky_solve, *matrices)
+
+    source = pairnn.randn(5, 4, 1)
+    R = 1e-4 * (pairnn.matmul(source, pairnn.adjoint(source)) + covariance(5, n=4).float() / 100)
+    inputs = tuple(x.cpu() for x in (R, pairnn.randn(5, 4, 2), pairnn.mul(1e4 * R, 1j)))
+    with torch.device("cpu"):
+        program = torch.onnx.export(Model().eval(), inputs, dynamo=True, verbose=False)
+    session = onnxruntime.InferenceSession(program.model_proto.SerializeToString())
+    feed = {arg.name: x.numpy() for arg, x in zip(session.get_inputs(), inputs, strict=True)}
+    expected = solvers(
+        torch.linalg, torch.cholesky_solve, *[to_complex(x.double()) for x in inputs]
+    )
+    for x, z in zip(session.run(None, feed), expected, strict=True):
+        assert relative_error(torch.from_numpy(x), z) < 1e-5
+
+
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
@@ -153,6 +276,15 @@ def test_mvdr_is_distortionless_and_beats_delay_and_sum():
         (lambda A: linalg.inv(0 * A), torch.linalg.LinAlgError, "singular"),
         (lambda A: linalg.cholesky(-A), torch.linalg.LinAlgError, "not positive-definite"),
         (lambda A: linalg.eigh(A, "both"), ValueError, "`UPLO`"),
+        (lambda A: linalg.det(A[:2]), ValueError, "square"),
+        (lambda A: linalg.lstsq(A, A[:2]), ValueError, "A X = B"),
+        (lambda A: linalg.lstsq(A, A, driver="qr"), ValueError, "`driver`"),
+        (lambda A: linalg.pinv(A, 0.1, rtol=0.1), ValueError, "not both"),
+        (lambda A: linalg.solve_triangular(A, A[0], upper=True), ValueError, "`B` must be a"),
+        (lambda A: linalg.cholesky_solve(A[:2], A), ValueError, "A X = B"),
+        (lambda A: linalg.matrix_norm(A, 3), ValueError, "`ord`"),
+        (lambda A: linalg.matrix_norm(A, dim=(0,)), ValueError, "two axes"),
+        (lambda A: linalg.norm(A[None], 2), ValueError, "over 3 axes"),
         (lambda A: linalg.qr(A, "full"), ValueError, "`mode`"),
     ],
 )

@@ -18,6 +18,27 @@ from .._core.paths import is_eager
 from .._core.precision import widen
 from .._core.types import Pair, RealTensor
 
+_FIELD_NAMES = (("real", "imag"), ("re", "im"), ("r", "i"))
+
+
+def _from_fields(array: NDArray[Any] | np.generic) -> Pair:
+    """A structured array, as which HDF5 files hold complex numbers."""
+    fields = {name.lower(): array[name] for name in array.dtype.names or ()}  # type: ignore[index]
+    for real_name, imag_name in _FIELD_NAMES:
+        if fields.keys() == {real_name, imag_name} and all(
+            part.dtype.kind in "iuf" and part.itemsize <= 8 and part.shape == array.shape
+            for part in fields.values()
+        ):
+            values = np.stack((fields[real_name], fields[imag_name]), axis=-1)
+            # Integers take the float that holds them: float32 up to 16 bits, then float64.
+            dtype = np.result_type(values, np.float16 if values.dtype.kind == "f" else np.float32)
+            return torch.from_numpy(np.ascontiguousarray(values, dtype))
+    raise TypeError(
+        "from_complex: a structured array must have two fields that hold one real number each, "
+        f"named `real` and `imag`, `re` and `im`, or `r` and `i`, but has dtype {array.dtype}. "
+        "Take the parts out of it, and join them with pairnn.complex."
+    )
+
 
 @operation
 def from_complex(input: Tensor | NDArray[Any]) -> Pair:
@@ -26,12 +47,22 @@ def from_complex(input: Tensor | NDArray[Any]) -> Pair:
     complex64 gives float32 and complex128 gives float64. The result shares a tensor's memory where
     it can, as `reshape` does. An array is copied.
 
+    An array may also hold its parts in fields named `real` and `imag` (as h5py reads MATLAB files),
+    `re` and `im`, or `r` and `i`. Integer fields give float32, or above 16 bits float64.
+
     Examples:
         >>> pairnn.from_complex(torch.tensor([1 + 2j, 3j]))
         tensor([[1., 2.],
                 [0., 3.]])
     """
     if isinstance(input, (np.ndarray, np.generic)):
+        if input.dtype.names is not None:
+            return _from_fields(input)
+        if input.dtype.kind != "c" or input.itemsize > 16:
+            raise TypeError(
+                "from_complex: an array must be complex64 or complex128, but has dtype "
+                f"{input.dtype}. Convert it with .astype, or for real values use pairnn.from_real."
+            )
         # The copy cures what torch refuses: negative strides, foreign byte order, read-only memory.
         input = torch.from_numpy(np.array(input, dtype=input.dtype.newbyteorder("="), order="C"))
     if not isinstance(input, Tensor):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 from .._core.checks import (
     autocast_enabled,
     check_broadcast,
+    check_counts,
     check_pair,
     check_rank,
     check_same_dtype,
@@ -112,6 +114,61 @@ def einsum(equation: str | Tensor, *operands: Any) -> Pair:
         tensors = [*[x for k, x in enumerate(tensors) if k not in (i, j)], result]
         terms = [*[term for k, term in enumerate(terms) if k not in (i, j)], kept]
     return tensors[0]
+
+
+def _contracted_dims(dims: Any, a: Pair, b: Pair) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The axes of each operand, from any of the ways to give `dims` to `torch.tensordot`."""
+    if isinstance(dims, Tensor):
+        dims = dims.tolist() if dims.numel() > 1 else int(dims)
+    if not isinstance(dims, (list, tuple)):
+        check_counts("tensordot", 0, dims=dims)
+        dims = list(range(-dims, 0)), list(range(dims))
+    if len(dims) != 2:
+        raise ValueError(f"tensordot: `dims` must be a count or two lists of dims, not {dims!r}.")
+    left = resolve_dims("tensordot", dims[0], a.ndim - 1)
+    right = resolve_dims("tensordot", dims[1], b.ndim - 1)
+    sizes = [(a.shape[i], b.shape[j]) for i, j in zip(left, right, strict=False)]
+    if len(left) != len(right) or any(m != n and m != 1 and n != 1 for m, n in sizes):
+        raise ValueError(
+            f"tensordot: dims {left} of the logical shape {logical_shape(a)} do not match "
+            f"dims {right} of {logical_shape(b)}."
+        )
+    return left, right
+
+
+@operation
+def tensordot(a: Pair, b: Pair, dims: int | Sequence[Sequence[int]] | Tensor = 2) -> Pair:
+    """Contract the last `dims` logical axes of `a` with the first of `b`, as `torch.tensordot`.
+
+    `dims` may also be two lists of axes. Nothing is conjugated.
+
+    Examples:
+        >>> pairnn.tensordot(pairnn.ones(3, 4, 5), pairnn.ones(4, 6), ([1], [0])).shape
+        torch.Size([3, 5, 6, 2])
+    """
+    check_same_dtype("tensordot", a=a, b=b)
+    left, right = _contracted_dims(dims, a, b)
+    a_term = [f"a{k}" for k in range(a.ndim - 1)]
+    b_term = [a_term[left[right.index(k)]] if k in right else f"b{k}" for k in range(b.ndim - 1)]
+    output = [label for label in a_term + b_term if (label in a_term) != (label in b_term)]
+    dtype = result_dtype([a, b])
+    return _contract(a.to(dtype), b.to(dtype), a_term, b_term, output)
+
+
+@operation
+def kron(input: Pair, other: Pair) -> Pair:
+    """The Kronecker product: each value of `input` becomes a block, that value times `other`.
+
+    Examples:
+        >>> pairnn.kron(pairnn.eye(2), pairnn.ones(3, 4)).shape
+        torch.Size([6, 8, 2])
+    """
+    rank = max(input.ndim, other.ndim) - 1
+    x, y = [z.reshape(*[1] * (rank + 1 - z.ndim), *z.shape) for z in (input, other)]
+    shape = [x.shape[k] * y.shape[k] for k in range(rank)]
+    for k in range(rank):
+        x, y = x.unsqueeze(2 * k + 1), y.unsqueeze(2 * k)
+    return mul(x, y).reshape(*shape, 2)
 
 
 @operation

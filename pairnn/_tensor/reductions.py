@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -98,13 +99,23 @@ def prod(
     return factors.reshape(shape).to(x.dtype)
 
 
+def running(
+    op: str,
+    input: Pair,
+    dim: int,
+    dtype: torch.dtype | None,
+    function: Callable[[Pair, int], Pair],
+) -> Pair:
+    """`function(x, dim)` in the working precision, with an axis at least and `dim` resolved."""
+    check_dtype(op, dtype)
+    x = with_an_axis(input if dtype is None else input.to(dtype))
+    return function(widen(x), resolve_dim(op, dim, x.ndim - 1)).to(x.dtype).reshape(input.shape)
+
+
 @operation
 def cumsum(input: Pair, dim: int, *, dtype: torch.dtype | None = None) -> Pair:
     """The running sum along a logical axis, as `torch.cumsum`. The shape is kept."""
-    check_dtype("cumsum", dtype)
-    x = with_an_axis(input if dtype is None else input.to(dtype))
-    sums = widen(x).cumsum(resolve_dim("cumsum", dim, x.ndim - 1))
-    return sums.to(x.dtype).reshape(input.shape)
+    return running("cumsum", input, dim, dtype, torch.cumsum)
 
 
 def _centred(

@@ -1,9 +1,10 @@
-"""Eigenvalue, singular-value and QR decompositions. They need torch's complex kernels."""
+"""Eigenvalue, singular-value and QR decompositions. Their vectors need torch's complex kernels."""
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import torch
-from torch import Tensor
 
 from .._core.checks import check_choice
 from .._core.layout import as_complex, as_pair
@@ -11,30 +12,58 @@ from .._core.operation import operation
 from .._core.precision import widen
 from .._core.types import Pair, RealTensor
 from .._tensor.products import check_matrices
-from ._matrices import check_square, with_hermitian_tangent
+from . import _derivatives
+from ._embedding import to_blocks, with_real_diagonal
+from ._matrices import check_square, needs_real_form, with_hermitian_tangent
+
+_TRIANGLES = ("L", "U", "l", "u")
 
 
-def _is_rounded(A: Pair, vectors: Tensor) -> bool:
-    """Whether gradients will come back to `vectors` through half precision."""
-    return vectors.requires_grad and A.dtype in (torch.float16, torch.bfloat16)
+class EigResult(NamedTuple):
+    eigenvalues: Pair
+    eigenvectors: Pair
 
 
-def _phase_lock(vectors: Tensor) -> Tensor:
-    """For each column a factor equal to 1, whose derivative cancels that of the column's phase.
+class EighResult(NamedTuple):
+    eigenvalues: RealTensor
+    eigenvectors: Pair
 
-    torch's backward raises if the loss depends on these arbitrary phases, and would take the
-    rounding errors of half precision for such a dependence.
-    """
-    drift = (vectors.detach().conj() * vectors).sum(-2, keepdim=True).imag
-    return torch.exp(-1j * (drift - drift.detach()))
+
+class SVDResult(NamedTuple):
+    U: Pair
+    S: RealTensor
+    Vh: Pair
+
+
+class QRResult(NamedTuple):
+    Q: Pair
+    R: Pair
+
+
+def _once_each(values: RealTensor) -> RealTensor:
+    """The real matrix has each value twice. Only their mean has a derivative."""
+    return (values[..., ::2] + values[..., 1::2]) / 2
 
 
 @operation
-def eigh(A: Pair, UPLO: str = "L") -> tuple[RealTensor, Pair]:
+def eig(input: Pair) -> EigResult:
+    """A = V diag(w) V^-1 for `(*, n, n, 2)` matrices.
+
+    Returns the named tuple `(eigenvalues, eigenvectors)`: `(*, n, 2)` in no particular order, and
+    the columns of `(*, n, n, 2)`, which have unit length and an arbitrary phase.
+    """
+    check_square("eig", input, "input")
+    w, V = _derivatives.eig(as_complex(widen(input)), input.dtype)
+    return EigResult(as_pair(w).to(input.dtype), as_pair(V).to(input.dtype))
+
+
+@operation
+def eigh(A: Pair, UPLO: str = "L") -> EighResult:
     """A = V diag(w) V^H for Hermitian `(*, n, n, 2)` matrices, of which triangle `UPLO` is read.
 
     Returns the named tuple `(eigenvalues, eigenvectors)`: real `(*, n)` in ascending order, and
-    the columns of `(*, n, n, 2)`. Each eigenvector's phase is arbitrary.
+    the columns of `(*, n, n, 2)`. Each eigenvector's phase is arbitrary, and so is the basis for a
+    repeated eigenvalue. Gradients are finite there, and take that basis not to turn.
 
     Examples:
         >>> A = pairnn.from_complex(torch.tensor([[2, 1j], [-1j, 2]]))
@@ -42,36 +71,55 @@ def eigh(A: Pair, UPLO: str = "L") -> tuple[RealTensor, Pair]:
         tensor([1., 3.])
     """
     check_square("eigh", A)
-    check_choice("eigh", "UPLO", UPLO, ("L", "U", "l", "u"))
-    w, V = torch.linalg.eigh(as_complex(with_hermitian_tangent(widen(A))), UPLO)
-    if _is_rounded(A, V):
-        V = V * _phase_lock(V)
-    return torch.return_types.linalg_eigh((w.to(A.dtype), as_pair(V).to(A.dtype)))  # type: ignore[attr-defined]
+    check_choice("eigh", "UPLO", UPLO, _TRIANGLES)
+    w, V = _derivatives.eigh(as_complex(widen(A)), A.dtype, UPLO)
+    return EighResult(w.to(A.dtype), as_pair(V).to(A.dtype))
 
 
 @operation
-def svd(
-    A: Pair, full_matrices: bool = True, *, driver: str | None = None
-) -> tuple[Pair, RealTensor, Pair]:
+def eigvalsh(input: Pair, UPLO: str = "L") -> RealTensor:
+    """The eigenvalues of `eigh` alone: `(*, n, n, 2)` to real `(*, n)`, in ascending order."""
+    check_square("eigvalsh", input, "input")
+    check_choice("eigvalsh", "UPLO", UPLO, _TRIANGLES)
+    A = widen(input)
+    if needs_real_form():
+        w, _ = _derivatives.eigh(to_blocks(with_real_diagonal(A)), A.dtype, UPLO)
+        return _once_each(w).to(input.dtype)
+    return torch.linalg.eigvalsh(as_complex(with_hermitian_tangent(A)), UPLO).to(input.dtype)
+
+
+@operation
+def svd(A: Pair, full_matrices: bool = True, *, driver: str | None = None) -> SVDResult:
     """A = U diag(S) Vh for `(*, m, n, 2)` matrices, as the named tuple `(U, S, Vh)`.
 
     `S` is real, `(*, k)` with k = min(m, n), and descending. `U` is `(*, m, m, 2)` and `Vh` is
     `(*, n, n, 2)`, or without `full_matrices` `(*, m, k, 2)` and `(*, k, n, 2)`. The phase of each
-    pair of singular vectors is arbitrary. `driver` picks a cuSOLVER method, as in torch.
+    pair of singular vectors is arbitrary, and repeated or zero values are treated as in `eigh`.
+    `driver` picks a cuSOLVER method, as in torch.
     """
     check_matrices("svd", "A", A)
-    U, S, Vh = torch.linalg.svd(as_complex(widen(A)), full_matrices, driver=driver)
-    if _is_rounded(A, U):
-        k = S.shape[-1]
-        lock = _phase_lock(U[..., :k])
-        U = torch.cat((U[..., :k] * lock, U[..., k:]), dim=-1)
-        Vh = torch.cat((Vh[..., :k, :] * lock.mH, Vh[..., k:, :]), dim=-2)
-    results = as_pair(U).to(A.dtype), S.to(A.dtype), as_pair(Vh).to(A.dtype)
-    return torch.return_types.linalg_svd(results)  # type: ignore[attr-defined]
+    U, S, Vh = _derivatives.svd(as_complex(widen(A)), A.dtype, full_matrices, driver)
+    return SVDResult(as_pair(U).to(A.dtype), S.to(A.dtype), as_pair(Vh).to(A.dtype))
 
 
 @operation
-def qr(A: Pair, mode: str = "reduced") -> tuple[Pair, Pair]:
+def svdvals(A: Pair, *, driver: str | None = None) -> RealTensor:
+    """The singular values alone: `(*, m, n, 2)` to real `(*, min(m, n))`, in descending order.
+
+    Examples:
+        >>> pairnn.linalg.svdvals(pairnn.from_complex(torch.tensor([[0, 2j], [-3, 0]])))
+        tensor([3., 2.])
+    """
+    check_matrices("svdvals", "A", A)
+    matrix = widen(A)
+    if needs_real_form():
+        _, S, _ = _derivatives.svd(to_blocks(matrix), matrix.dtype, False, driver)
+        return _once_each(S).to(A.dtype)
+    return torch.linalg.svdvals(as_complex(matrix), driver=driver).to(A.dtype)
+
+
+@operation
+def qr(A: Pair, mode: str = "reduced") -> QRResult:
     """A = Q R for `(*, m, n, 2)` matrices, as the named tuple `(Q, R)`.
 
     `Q` has orthonormal columns, and `R` is upper triangular with a real diagonal. They are
@@ -81,4 +129,4 @@ def qr(A: Pair, mode: str = "reduced") -> tuple[Pair, Pair]:
     check_matrices("qr", "A", A)
     check_choice("qr", "mode", mode, ("reduced", "complete", "r"))
     Q, R = torch.linalg.qr(as_complex(widen(A)), mode)
-    return torch.return_types.linalg_qr((as_pair(Q).to(A.dtype), as_pair(R).to(A.dtype)))  # type: ignore[attr-defined]
+    return QRResult(as_pair(Q).to(A.dtype), as_pair(R).to(A.dtype))

@@ -1,7 +1,8 @@
 """Complex linear systems as real ones of twice the size.
 
 Writing each a + bi as the block [[a, -b], [b, a]] keeps sums, products and adjoints, and so also
-inverses and Cholesky factors.
+inverses, pseudoinverses, exponentials and Cholesky factors. Singular values, and a Hermitian
+matrix's eigenvalues, come twice each.
 """
 
 from __future__ import annotations
@@ -23,9 +24,14 @@ def from_columns(X: RealTensor) -> Pair:
 
 
 def to_blocks(A: Pair) -> RealTensor:
-    """`(*, n, n, 2)` as `(*, 2n, 2n)`."""
+    """`(*, m, n, 2)` as `(*, 2m, 2n)`."""
     re, im = parts(A)
     return torch.stack((to_columns(A), to_columns(join(-im, re))), dim=-1).flatten(-2)
+
+
+def from_blocks(A: RealTensor) -> Pair:
+    """The inverse of `to_blocks`."""
+    return from_columns(A[..., ::2])
 
 
 def with_real_diagonal(A: Pair) -> Pair:

@@ -5,15 +5,27 @@ from __future__ import annotations
 import torch
 
 from .._core.checks import logical_shape
-from .._core.paths import is_eager
+from .._core.paths import is_eager, is_onnx_export, is_real_only
 from .._core.types import Pair
 from .._tensor.products import adjoint, check_matrices
 
 
-def check_square(op: str, A: Pair) -> None:
-    check_matrices(op, "A", A)
+def needs_real_form() -> bool:
+    """Whether torch's complex kernels are ruled out."""
+    return is_real_only() or is_onnx_export()
+
+
+def holds_vectors(A: Pair, B: Pair) -> bool:
+    """torch's rule for the right side of A X = B: one vector, or exactly one for each matrix."""
+    return B.ndim == 2 or (B.ndim == A.ndim - 1 and B.shape[:-1] == A.shape[:-2])
+
+
+def check_square(op: str, A: Pair, name: str = "A") -> None:
+    check_matrices(op, name, A)
     if A.shape[-3] != A.shape[-2]:
-        raise ValueError(f"{op}: `A` must be square, but has logical shape {logical_shape(A)}.")
+        raise ValueError(
+            f"{op}: `{name}` must be square, but has logical shape {logical_shape(A)}."
+        )
 
 
 def is_transformed(A: Pair) -> bool:

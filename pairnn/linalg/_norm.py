@@ -1,16 +1,23 @@
-"""Vector norms."""
+"""Norms of vectors and matrices, and the inner product."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import torch
 
+from .._core.checks import check_choice, check_dtype, check_same_dtype
+from .._core.dims import resolve_dims
 from .._core.operation import operation
 from .._core.precision import widen
 from .._core.types import Ints, Pair, RealTensor
+from .._tensor.arithmetic import conj, product
 from .._tensor.modulus import magnitude
+from .._tensor.operands import operands
+from .._tensor.products import check_matrices
 from .._tensor.reductions import count, reduction, root_sum_square
+from ._decompositions import svdvals
 
 
 def _power_norm(r: RealTensor, ord: float, dims: tuple[int, ...]) -> RealTensor:
@@ -58,3 +65,95 @@ def vector_norm(
         return root_sum_square(widen(x), dims, keepdim).to(x.dtype)
     norm = _power_norm(magnitude(x), ord, dims).to(x.dtype)
     return norm if keepdim else norm.squeeze(dims)
+
+
+def _extreme(values: RealTensor, largest: bool) -> RealTensor:
+    if values.shape[-1] > 0:
+        return values.amax(-1) if largest else values.amin(-1)
+    if not largest:
+        raise ValueError("matrix_norm: an empty matrix has no norm of a negative order.")
+    return values.sum(-1)
+
+
+@operation
+def matrix_norm(
+    input: Pair,
+    ord: float | str = "fro",
+    dim: Sequence[int] = (-2, -1),
+    keepdim: bool = False,
+    *,
+    dtype: torch.dtype | None = None,
+) -> RealTensor:
+    """A norm of the matrices whose rows and columns are the logical axes `dim`. It is real.
+
+    | `ord` | Gives |
+    |---|---|
+    | `"fro"` | sqrt(sum abs(z)^2) |
+    | `"nuc"` | The sum of the singular values |
+    | 2, -2 | The largest and the smallest singular value |
+    | 1, -1 | The largest and the smallest sum of a column's magnitudes |
+    | `inf`, `-inf` | The same for rows |
+    """
+    check_matrices("matrix_norm", "input", input)
+    check_choice("matrix_norm", "ord", ord, ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf))
+    check_dtype("matrix_norm", dtype)
+    rank = input.ndim - 1
+    dims = resolve_dims("matrix_norm", dim, rank)
+    if len(dims) != 2:
+        raise ValueError(f"matrix_norm: `dim` must name two axes, but got {dim!r}.")
+    if ord == "fro":
+        return vector_norm(input, 2, dims, keepdim, dtype=dtype)
+    x = input if dtype is None else input.to(dtype)
+    A = widen(x).movedim(dims, (rank - 2, rank - 1))
+    if isinstance(ord, str):
+        result = svdvals(A).sum(-1)
+    elif abs(ord) == 2:
+        result = _extreme(svdvals(A), ord > 0)
+    else:
+        result = _extreme(magnitude(A).sum(-2 if abs(ord) == 1 else -1), ord > 0)
+    return (result.unsqueeze(min(dims)).unsqueeze(max(dims)) if keepdim else result).to(x.dtype)
+
+
+@operation
+def norm(
+    input: Pair,
+    ord: float | str | None = None,
+    dim: Ints | None = None,
+    keepdim: bool = False,
+    *,
+    dtype: torch.dtype | None = None,
+) -> RealTensor:
+    """`vector_norm` over one logical axis, or `matrix_norm` over two, as `torch.linalg.norm`.
+
+    With neither `ord` nor `dim`, it is the 2-norm of all the values.
+
+    Examples:
+        >>> pairnn.linalg.norm(torch.tensor([[3.0, 0.0], [0.0, 4.0]]))
+        tensor(5.)
+    """
+    if ord is None and dim is None:
+        return vector_norm(input, keepdim=keepdim, dtype=dtype)
+    dims = resolve_dims("norm", dim, max(input.ndim - 1, 1))
+    if len(dims) == 2:
+        return matrix_norm(input, "fro" if ord is None else ord, dims, keepdim, dtype=dtype)
+    if len(dims) != 1 or isinstance(ord, str):
+        raise ValueError(
+            f"norm: the norm of order {ord!r} cannot be taken over {len(dims)} axes. Name a "
+            "vector's axis or a matrix's two with `dim`, or use pairnn.linalg.vector_norm."
+        )
+    return vector_norm(input, 2 if ord is None else ord, dims, keepdim, dtype=dtype)
+
+
+@operation
+def vecdot(x: Pair, y: Pair, *, dim: int = -1) -> Pair:
+    """sum conj(x) y along a logical axis, after broadcasting.
+
+    Examples:
+        >>> z = torch.tensor([[3.0, 4.0]])
+        >>> pairnn.linalg.vecdot(z, z)
+        tensor([25.,  0.])
+    """
+    check_same_dtype("vecdot", x=x, y=y)
+    (x, y), dtype = operands("vecdot", x=x, y=y)
+    terms, dims, _ = reduction("vecdot", product(conj(x), y), dim, False)
+    return terms.sum(dims).to(dtype)

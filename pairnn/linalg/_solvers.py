@@ -1,4 +1,4 @@
-"""Linear systems, inverses and Cholesky factors: the part of `linalg` that has a real form."""
+"""Linear systems, inverses and Cholesky factors."""
 
 from __future__ import annotations
 
@@ -20,12 +20,20 @@ from .._tensor.products import adjoint, matmul
 from ._embedding import (
     eliminate,
     factorize,
+    from_blocks,
     from_columns,
     to_blocks,
     to_columns,
     with_real_diagonal,
 )
-from ._matrices import change, check_square, is_transformed, with_hermitian_tangent
+from ._matrices import (
+    change,
+    check_square,
+    holds_vectors,
+    is_transformed,
+    needs_real_form,
+    with_hermitian_tangent,
+)
 
 
 def _on_blocks(function: Callable[..., Tensor], failure: str, *matrices: Tensor) -> Tensor:
@@ -63,7 +71,7 @@ def solve(A: Pair, B: Pair, *, left: bool = True) -> Pair:
     """
     check_square("solve", A)
     check_same_dtype("solve", A=A, B=B)
-    vectors = B.ndim == 2 or (B.ndim == A.ndim - 1 and B.shape[:-1] == A.shape[:-2])
+    vectors = holds_vectors(A, B)
     if vectors and not left:
         raise ValueError(
             "solve: with left=False, `B` must hold matrices, but its logical shape "
@@ -88,7 +96,7 @@ def inv(A: Pair) -> Pair:
     """The inverse of `(*, n, n, 2)` matrices. To apply one, `solve` is faster and more accurate."""
     check_square("inv", A)
     matrix = widen(A)
-    if is_real_only() or is_onnx_export():
+    if needs_real_form():
         identity = eye(A.shape[-2], dtype=matrix.dtype, device=A.device)
         return _solve("inv", matrix, identity).to(A.dtype)
     return as_pair(torch.linalg.inv(as_complex(matrix))).to(A.dtype)
@@ -118,13 +126,13 @@ def cholesky(A: Pair, *, upper: bool = False) -> Pair:
     """
     check_square("cholesky", A)
     matrix = widen(A)
-    if not (is_real_only() or is_onnx_export() or is_transformed(A)):
+    if not (needs_real_form() or is_transformed(A)):
         return as_pair(torch.linalg.cholesky(as_complex(matrix), upper=upper)).to(A.dtype)
     lower = with_hermitian_tangent(adjoint(matrix) if upper else matrix)
     failure = "cholesky: `A`, or a matrix of its batch, is not positive-definite."
     function = factorize if is_onnx_export() else torch.linalg.cholesky
     factor = _on_blocks(function, failure, to_blocks(with_real_diagonal(lower)))
-    L = with_real_diagonal(from_columns(factor[..., ::2]))
+    L = with_real_diagonal(from_blocks(factor))
     if (matrix.requires_grad or is_transformed(A)) and not is_onnx_export():
         L = _with_column_phases(L, matrix)
     return (adjoint(L) if upper else L).to(A.dtype)

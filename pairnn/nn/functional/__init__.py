@@ -45,10 +45,12 @@ from ._max_pool import (
     max_unpool3d,
 )
 from ._norm import group_norm, layer_norm, rms_norm
+from ._normalize import normalize
 from ._padding import pad
+from ._patches import fold, unfold
 from ._recurrent import gru, lstm
 from ._recurrent_cells import gru_cell, lstm_cell
-from ._resampling import interpolate, pixel_shuffle, pixel_unshuffle
+from ._resampling import grid_sample, interpolate, pixel_shuffle, pixel_unshuffle
 from ._spectral import (
     spectral_conv1d,
     spectral_conv2d,
@@ -86,6 +88,8 @@ __all__ = [
     "dropout2d",
     "dropout3d",
     "embedding",
+    "fold",
+    "grid_sample",
     "group_norm",
     "gru",
     "gru_cell",
@@ -107,6 +111,7 @@ __all__ = [
     "mse_loss",
     "multi_head_attention",
     "nmse_loss",
+    "normalize",
     "pad",
     "phase_loss",
     "phase_shift",
@@ -128,5 +133,6 @@ __all__ = [
     "spectral_pool3d",
     "split",
     "sync_batch_norm",
+    "unfold",
     "zrelu",
 ]

@@ -1,4 +1,4 @@
-"""Changes of resolution."""
+"""Changes of resolution, and sampling between pixels."""
 
 from __future__ import annotations
 
@@ -7,11 +7,18 @@ from collections.abc import Sequence
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..._core.checks import check_choice, check_counts, check_divisible, check_rank, logical_shape
+from ..._core.checks import (
+    check_choice,
+    check_counts,
+    check_divisible,
+    check_rank,
+    check_same_dtype,
+    logical_shape,
+)
 from ..._core.layout import on_channels
 from ..._core.operation import operation
 from ..._core.precision import widen
-from ..._core.types import Ints, Pair
+from ..._core.types import Ints, Pair, RealTensor
 
 INTERPOLATION_RANKS = {
     "nearest": (1, 2, 3),
@@ -45,6 +52,34 @@ def interpolate(
 
     x = widen(input) if antialias else input  # torch's antialiasing lacks half precision
     return on_channels(resample, x, input.ndim - 3).to(input.dtype)
+
+
+@operation
+def grid_sample(
+    input: Pair,
+    grid: RealTensor,
+    mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    align_corners: bool | None = None,
+) -> Pair:
+    """Sample `(N, C, *S, 2)`, with two or three spatial axes, at the points of `grid`.
+
+    `grid` is real, `(N, *S_out, 2)` or `(N, *S_out, 3)`. Its last axis holds x, y and perhaps z,
+    from -1 to 1, and is not a pair axis. The result is `(N, C, *S_out, 2)`.
+    """
+    check_rank("grid_sample", input, (4, 5))
+    check_same_dtype("grid_sample", input=input, grid=grid)
+    rank = input.ndim - 3
+    if grid.ndim != rank + 2 or grid.shape[-1] != rank or grid.shape[0] != input.shape[0]:
+        raise ValueError(
+            f"grid_sample: for an input of logical shape {logical_shape(input)}, `grid` must be "
+            f"({input.shape[0]}, {'D, ' * (rank - 2)}H, W, {rank}), but is {tuple(grid.shape)}."
+        )
+
+    def resample(x: Tensor) -> Tensor:
+        return F.grid_sample(x, widen(grid), mode, padding_mode, align_corners)
+
+    return on_channels(resample, widen(input), rank).to(input.dtype)
 
 
 def _check_image(op: str, input: Pair) -> None:

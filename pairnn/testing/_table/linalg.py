@@ -27,6 +27,16 @@ def _positive(z: Tensor) -> Tensor:
     return _spread(z + z.mH)
 
 
+def _factor(z: Tensor) -> Tensor:
+    return (1 + 1j) * _spread(z).tril()
+
+
+def _eig_summary(w: Tensor, V: Tensor) -> tuple[Tensor, ...]:
+    # Weights that tell the eigenvalues apart make the sums independent of their order.
+    weights = torch.stack((w / 4, (w / 4) ** 2, (w / 4) ** 3), dim=-2)
+    return weights.sum(-1), (V.unsqueeze(-3) * weights.unsqueeze(-2)) @ V.mH.unsqueeze(-3)
+
+
 def _outer_products(columns: Tensor, rows: Tensor) -> Tensor:
     """Column k times row k, for each k: the arbitrary phases cancel."""
     return columns.mT.unsqueeze(-1) * rows.unsqueeze(-2)
@@ -42,14 +52,10 @@ def _svd_summary(U: Tensor, S: Tensor, Vh: Tensor) -> tuple[Tensor, ...]:
 _SQUARE = pair(BATCH, 3, 3, domain=_pivoting)
 _POSITIVE, _SMALL_POSITIVE = pair(BATCH, 3, 3, domain=_positive), pair(2, 2, domain=_positive)
 _TALL, _WIDE = pair(BATCH, 5, 2, domain=_spread), pair(2, 3, domain=_spread)
-_DECOMPOSITION_GAPS = {
-    "real_only": "it needs torch's complex kernel",
-    "onnx": "ONNX has no matrix decompositions",
-}
-_SVD_GAPS = dict.fromkeys(
-    ("meta", "func", "batched_gradients", "compile", "inductor"),
-    "torch's backward reads values, to check the phases",
-)
+_NO_ONNX = {"onnx": "ONNX has no matrix decompositions"}
+_DECOMPOSITION_GAPS = {"real_only": "it needs torch's complex kernel", **_NO_ONNX}
+_TRIANGULAR, _FACTOR = pair(BATCH, 3, 3, domain=_spread), pair(BATCH, 3, 3, domain=_factor)
+_SQUARES = [sample(_SQUARE), sample(pair(2, 2, domain=_pivoting)), sample(pair(1, 1))]
 
 RECORDS = [
     Record(
@@ -107,7 +113,7 @@ RECORDS = [
         [sample(_TALL, full_matrices=False), sample(_WIDE)],
         summary=_svd_summary,
         singular_at_zero=True,
-        gaps=_DECOMPOSITION_GAPS | _SVD_GAPS,
+        gaps=_DECOMPOSITION_GAPS,
     ),
     Record(
         "linalg.qr",
@@ -117,5 +123,116 @@ RECORDS = [
         summary=lambda Q, R: (_outer_products(Q, R), R.abs()),
         singular_at_zero=True,
         gaps=_DECOMPOSITION_GAPS,
+    ),
+    Record(
+        "linalg.eig",
+        linalg.eig,
+        torch.linalg.eig,
+        [sample(_TRIANGULAR), sample(pair(2, 2, domain=_spread))],
+        summary=_eig_summary,
+        singular_at_zero=True,
+        gaps=_DECOMPOSITION_GAPS,
+    ),
+    Record(
+        "linalg.eigvalsh",
+        linalg.eigvalsh,
+        torch.linalg.eigvalsh,
+        [sample(_POSITIVE), sample(pair(2, 2, domain=_spread), "U")],
+        gaps=_NO_ONNX,
+    ),
+    Record(
+        "linalg.svdvals",
+        linalg.svdvals,
+        torch.linalg.svdvals,
+        [sample(_TALL), sample(_WIDE)],
+        symmetry="invariant",
+        gaps=_NO_ONNX,
+    ),
+    Record(
+        "linalg.pinv",
+        linalg.pinv,
+        torch.linalg.pinv,
+        [
+            sample(_TALL),
+            sample(_WIDE, atol=3.0),
+            sample(_WIDE, 0.7),
+            sample(_SMALL_POSITIVE, hermitian=True),
+        ],
+        gaps=_NO_ONNX,
+    ),
+    Record(
+        "linalg.lstsq",
+        linalg.lstsq,
+        torch.linalg.lstsq,
+        [
+            sample(_TALL, pair(BATCH, 5, 4), driver="gelsd"),
+            sample(_TALL, pair(BATCH, 5), driver="gels"),
+            sample(_WIDE, pair(2), driver="gelsy"),
+        ],
+        symmetry="invariant",
+        gaps=_NO_ONNX,
+    ),
+    Record("linalg.det", linalg.det, torch.linalg.det, _SQUARES),
+    Record("linalg.slogdet", linalg.slogdet, torch.linalg.slogdet, _SQUARES, singular_at_zero=True),
+    Record(
+        "linalg.matrix_exp",
+        linalg.matrix_exp,
+        torch.linalg.matrix_exp,
+        [sample(pair(BATCH, 3, 3)), sample(pair(2, 2))],
+    ),
+    Record(
+        "linalg.solve_triangular",
+        linalg.solve_triangular,
+        torch.linalg.solve_triangular,
+        [
+            sample(_TRIANGULAR, pair(BATCH, 3, 2), upper=True),
+            sample(_TRIANGULAR, pair(2, 3), upper=True, left=False),
+            sample(pair(2, 2), pair(BATCH, 2, 2), upper=False, unitriangular=True),
+        ],
+        singular_at_zero=True,
+    ),
+    Record(
+        "linalg.cholesky_solve",
+        linalg.cholesky_solve,
+        torch.cholesky_solve,
+        [
+            sample(pair(BATCH, 3, 2), _FACTOR),
+            sample(pair(BATCH, 2, 2), pair(2, 2, domain=lambda z: _factor(z).mH), upper=True),
+        ],
+        covers=["cholesky_solve"],
+        singular_at_zero=True,
+    ),
+    Record(
+        "linalg.matrix_norm",
+        linalg.matrix_norm,
+        torch.linalg.matrix_norm,
+        [
+            sample(pair(BATCH, 5, 2), 1),
+            sample(pair(2, 3, 2), dim=(0, -1), keepdim=True),
+            sample(pair(2, 4, 3), -math.inf, (-1, 0), True),
+            *[sample(_WIDE, ord) for ord in ("nuc", 2, -2, -1, math.inf)],
+        ],
+        symmetry="invariant",
+    ),
+    Record(
+        "linalg.norm",
+        linalg.norm,
+        torch.linalg.norm,
+        [
+            sample(pair(BATCH, 5, 2), dim=(1, 2)),
+            sample(pair(2, 3, 2), keepdim=True),
+            sample(pair(2, 3, 2), 3, -1),
+            sample(pair(2), 1),
+            sample(_WIDE, 2),
+            sample(pair()),
+        ],
+        symmetry="invariant",
+    ),
+    Record(
+        "linalg.vecdot",
+        linalg.vecdot,
+        torch.linalg.vecdot,
+        [sample(pair(BATCH, 1, 5), pair(2, 5)), sample(pair(2, 3), pair(3), dim=0)],
+        symmetry="invariant",
     ),
 ]

@@ -59,6 +59,7 @@ RECORDS = [
     Record("abs_square", pairnn.abs_square, lambda z: z.abs() ** 2, _UNARY, symmetry="invariant"),
     Record("exp", pairnn.exp, torch.exp, _UNARY),
     Record("log", pairnn.log, torch.log, _NONZERO, singular_at_zero=True),
+    Record("log1p", pairnn.log1p, torch.log1p, [*_UNARY, sample(pair(4, domain=lambda z: z / 99))]),
     Record("sqrt", pairnn.sqrt, torch.sqrt, _NONZERO),
     Record(
         "pow",

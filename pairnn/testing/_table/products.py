@@ -9,6 +9,8 @@ import pairnn
 from .._record import Record
 from .._samples import BATCH, pair, sample
 
+_COUNTS = torch.tensor([1, 3, 0, 2])
+
 RECORDS = [
     Record(
         "matmul",
@@ -40,6 +42,39 @@ RECORDS = [
         [sample(pair(5), pair(5)), sample(pair(2), pair(2))],
         symmetry="invariant",
         matrix_product=True,
+    ),
+    Record(
+        "tensordot",
+        pairnn.tensordot,
+        torch.tensordot,
+        [
+            sample(pair(BATCH, 5, 2), pair(5, 2, 4)),
+            sample(pair(2, 3, 4), pair(4, 5, 1), ([-1, 0], [0, -1])),
+            sample(pair(2), pair(), 0),
+        ],
+        matrix_product=True,
+    ),
+    Record(
+        "kron",
+        pairnn.kron,
+        torch.kron,
+        [
+            sample(pair(BATCH, 2, 3), pair(4, 2)),
+            sample(pair(2), pair(2, 3)),
+            sample(pair(), pair()),
+        ],
+    ),
+    Record(
+        "cov",
+        pairnn.cov,
+        torch.cov,
+        [
+            sample(pair(3, 7)),
+            sample(pair(5), correction=0),
+            sample(pair(2, 4), fweights=_COUNTS),
+            sample(pair(2, 4), fweights=_COUNTS, aweights=torch.tensor([0.5, 2.0, 1.0, 0.25])),
+        ],
+        symmetry="invariant",
     ),
     Record("outer", pairnn.outer, torch.outer, [sample(pair(BATCH), pair(2))]),
     Record(

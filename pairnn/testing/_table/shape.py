@@ -118,6 +118,18 @@ RECORDS = [
         torch.prod,
         [sample(_X, -2), sample(pair(3, 1), -1, True), sample(pair(3, 2)), sample(pair())],
     ),
+    Record(
+        "cumprod",
+        pairnn.cumprod,
+        torch.cumprod,
+        [sample(_X, -2), sample(pair(2), -1, dtype=DTYPE), sample(pair(), 0)],
+    ),
+    Record(
+        "logcumsumexp",
+        pairnn.logcumsumexp,
+        torch.logcumsumexp,
+        [sample(_X, -2), sample(pair(9, domain=lambda z: 5 * z), -1), sample(pair(), 0)],
+    ),
     Record("var", pairnn.var, torch.var, _SPREADS, symmetry="invariant"),
     Record("std", pairnn.std, torch.std, _SPREADS, symmetry="invariant"),
 ]

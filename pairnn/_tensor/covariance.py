@@ -1,0 +1,53 @@
+"""The covariance matrix of a set of variables."""
+
+from __future__ import annotations
+
+from torch import Tensor
+
+from .._core.checks import check_rank, check_shape
+from .._core.operation import operation
+from .._core.precision import no_autocast, widen
+from .._core.types import Pair, RealTensor
+from .products import adjoint, matmul
+
+
+def _weights(x: Pair, fweights: Tensor | None, aweights: RealTensor | None) -> RealTensor:
+    if fweights is not None and (
+        not isinstance(fweights, Tensor) or fweights.is_floating_point() or fweights.is_complex()
+    ):
+        raise TypeError("cov: `fweights` must be an integer tensor. For others, use `aweights`.")
+    weights = x.new_ones(x.shape[1])
+    for name, factor in (("fweights", fweights), ("aweights", aweights)):
+        check_shape("cov", name, factor, weights.shape)
+        weights = weights if factor is None else weights * factor.to(x.dtype)
+    return weights
+
+
+@operation
+def cov(
+    input: Pair,
+    *,
+    correction: int = 1,
+    fweights: Tensor | None = None,
+    aweights: RealTensor | None = None,
+) -> Pair:
+    """sum (x - mean)(x - mean)^H / (n - correction) over observations, as `torch.cov`.
+
+    `(v, n, 2)`, with a row for each variable, gives `(v, v, 2)`. One variable gives `(2,)`.
+    `fweights` counts how often each observation was made, and `aweights` says how much it matters.
+    Both are `(n,)` and must not be negative, which is not checked.
+
+    Examples:
+        >>> pairnn.cov(torch.tensor([[1.0, 0.0], [0.0, 1.0]]))
+        tensor([1., 0.])
+    """
+    check_rank("cov", input, (0, 1, 2))
+    x = widen(input).reshape(*[1] * (3 - input.ndim), *input.shape)
+    weights = _weights(x, fweights, aweights)
+    total = weights.sum()
+    lost = correction if aweights is None else correction * (weights * aweights).sum() / total
+    centred = x - (x * (weights / total).unsqueeze(-1)).sum(1, keepdim=True)
+    shares = (weights / (total - lost).clamp_min(0)).unsqueeze(-1)
+    with no_autocast(x):
+        covariance = matmul(centred * shares.to(x.dtype), adjoint(centred))
+    return covariance.squeeze((0, 1)).to(input.dtype)

@@ -1,0 +1,54 @@
+"""Sliding patches of an image as the columns of a matrix, and back."""
+
+from __future__ import annotations
+
+from torch.nn import functional as F
+
+from ..._core.checks import check_kernel_fits, check_rank, per_axis
+from ..._core.layout import join, parts
+from ..._core.operation import operation
+from ..._core.precision import widen
+from ..._core.types import Ints, Pair
+
+
+def _window(
+    op: str, kernel_size: Ints, dilation: Ints, padding: Ints, stride: Ints
+) -> tuple[tuple[int, ...], ...]:
+    return (
+        per_axis(op, "kernel_size", kernel_size, 2),
+        per_axis(op, "dilation", dilation, 2),
+        per_axis(op, "padding", padding, 2, minimum=0),
+        per_axis(op, "stride", stride, 2),
+    )
+
+
+@operation
+def unfold(
+    input: Pair, kernel_size: Ints, dilation: Ints = 1, padding: Ints = 0, stride: Ints = 1
+) -> Pair:
+    """The L patches of K pixels of `(N, C, H, W, 2)`, as `(N, C K, L, 2)`. N may be left out.
+
+    Examples:
+        >>> pnn.functional.unfold(pairnn.ones(1, 3, 4, 4), 2, stride=2).shape
+        torch.Size([1, 12, 4, 2])
+    """
+    check_rank("unfold", input, (3, 4))
+    window = kernel, spacing, margin, _ = _window("unfold", kernel_size, dilation, padding, stride)
+    check_kernel_fits("unfold", input, [2 * width for width in margin], kernel, spacing)
+    return join(*[F.unfold(part, *window) for part in parts(input)])
+
+
+@operation
+def fold(
+    input: Pair,
+    output_size: Ints,
+    kernel_size: Ints,
+    dilation: Ints = 1,
+    padding: Ints = 0,
+    stride: Ints = 1,
+) -> Pair:
+    """The adjoint of `unfold`: `(N, C K, L, 2)` to `(N, C, H, W, 2)`. Overlaps add up."""
+    check_rank("fold", input, (2, 3))
+    size = per_axis("fold", "output_size", output_size, 2)
+    window = _window("fold", kernel_size, dilation, padding, stride)
+    return join(*[F.fold(part, size, *window) for part in parts(widen(input))]).to(input.dtype)
