@@ -73,6 +73,11 @@ def test_log1p_over_the_range(size):
     assert_each_close(torch.autograd.grad(result[:, 0].sum(), x)[0], (1 / (1 + z)).conj())
 
 
+def test_log1p_of_a_subnormal():
+    x = torch.tensor([3e-40, 1e-40])
+    assert_close(pairnn.log1p(x), x, rtol=1e-3, atol=0)
+
+
 def test_log1p_at_its_pole_and_on_its_cut():
     x = torch.tensor([[-1, 0.0], [-2, 0.0], [-2, -0.0]])
     assert_close(pairnn.log1p(x), torch.tensor([[-math.inf, 0], [0, math.pi], [0, -math.pi]]))

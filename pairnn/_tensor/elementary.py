@@ -71,17 +71,6 @@ def log(input: Pair) -> Pair:
     return _evaluate(input, torch.log, log_parts)
 
 
-def _log1p(a: RealTensor, b: RealTensor) -> Parts:
-    far, phase = log_parts(1 + a, b)
-    near = (a.abs() < 0.5) & (b.abs() < 0.5)  # where 1 + a would lose digits of a
-    a, b = a.masked_fill(~near, 0), b.masked_fill(~near, 0)
-    excess = a * (2 + a) + b * b
-    # ONNX has no log1p, and exports log(1 + x). The second term puts back what that sum loses.
-    rounded = 1 + excess
-    twice = rounded.log() + (excess - (rounded - 1)).detach() / rounded
-    return torch.where(near, twice / 2, far), phase
-
-
 @operation
 def log1p(input: Pair) -> Pair:
     """log(1 + z), with every digit of a small z. The shape is kept.
@@ -90,7 +79,15 @@ def log1p(input: Pair) -> Pair:
         >>> pairnn.log1p(torch.tensor([1e-10, 2e-10]))
         tensor([1.0000e-10, 2.0000e-10])
     """
-    return _evaluate(input, torch.log1p, _log1p)
+    a, b = parts(widen(input))  # no fast path: torch's complex kernel gives NaN for subnormals
+    far, phase = log_parts(1 + a, b)
+    near = (a.abs() < 0.5) & (b.abs() < 0.5)  # where 1 + a would lose digits of a
+    a, b = a.masked_fill(~near, 0), b.masked_fill(~near, 0)
+    excess = a * (2 + a) + b * b
+    # ONNX has no log1p, and exports log(1 + x). The second term puts back what that sum loses.
+    rounded = 1 + excess
+    twice = rounded.log() + (excess - (rounded - 1)).detach() / rounded
+    return join(torch.where(near, twice / 2, far), phase).to(input.dtype)
 
 
 @operation
