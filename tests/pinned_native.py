@@ -69,6 +69,7 @@ EXPRESSIONS = """
     (torch.fft.irfft(x), torch.fft.irfft2(x), torch.fft.irfftn(x, (4, 5)))
     (torch.fft.fftshift(x[1:]), torch.fft.ifftshift(x[1:], 0), torch.fft.fftshift(x.real))
     (torch.linalg.inv(x), torch.linalg.solve(x, y), torch.linalg.vector_norm(x, 3, -1))
+    torch.stft(x.real, 2, 1, window=y[0, :2].abs(), return_complex=True)
     torch.linalg.cholesky(x @ x.adjoint())
     (F.linear(x, y, y[0]), F.pad(x, (1, 2)), F.pad(x, (1, 2), "reflect"))
     F.bilinear(x, y, x[None] * y[:, None])
