@@ -7,15 +7,18 @@ W V^(-1/2) (z - mean) + b. They differ in keys, in layout, and in what their bia
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from .. import nn as pnn
 from .._core.checks import check_choice, check_module
+from .._core.types import Pair
 from .._tensor.boundary import from_complex
 from ..nn._batch_norm import _RunningNorm
 from ._errors import ConversionError, refusal
+from ._state_files import unusable
 from ._tree import named_state, place
 
 SOURCES = ("torch", "complextorch", "torchcvnn", "cplxmodule", "complexPyTorch", "torchcomplex")
@@ -31,8 +34,12 @@ def load_foreign(model: nn.Module, state_dict: Mapping[str, Tensor], source: str
     `source` is `"torch"`, `"complextorch"`, `"torchcvnn"`, `"cplxmodule"`, `"complexPyTorch"` or
     `"torchcomplex"`. It cannot be detected: torchcomplex has torch's keys but another bias.
 
-    Linear layers, convolutions and batch norms (in `"whiten"` mode, with the same `eps`) then give
-    that library's outputs in eval mode. Real submodules and free parameters are copied.
+    Linear layers, convolutions and batch norms then give that library's outputs in eval mode. A
+    norm needs the source's `eps`, and `"whiten"` mode, or `"split"` for one that the source calls
+    naive. Real submodules and free parameters are copied.
+
+    torchcvnn divides a batch's covariance by n - 1, and no weight can make up for that. So each
+    norm without running statistics is changed, in place, into a subclass that does likewise.
 
     Raises:
         ConversionError: With every missing, unexpected or misshapen key. The model is unchanged.
@@ -70,6 +77,36 @@ def load_foreign(model: nn.Module, state_dict: Mapping[str, Tensor], source: str
             [*reader.problems, *unexpected],
         )
     model.load_state_dict(state)
+    for module in model.modules():
+        for plain, unbiased in _UNBIASED.items():
+            if type(module) in (plain, unbiased) and not module.track_running_stats:
+                module.__class__ = unbiased if source == "torchcvnn" else plain
+
+
+class _Unbiased(_RunningNorm):
+    """A batch norm whose covariance is the sum of n products over n - 1."""
+
+    def _normalise(self, input: Pair) -> Pair:
+        # Stretching the input gives that covariance. The deviations must then shrink back.
+        n = input.numel() // (2 * self.num_features)
+        stretch = (1 + 1 / torch.sym_max(n - 1, 1)) ** 0.5
+        output = super()._normalise(input * stretch)
+        bias = 0 if self.bias is None else self.bias.view(-1, *[1] * (input.ndim - 3), 2)
+        return (output / stretch + bias * (1 - 1 / stretch)).to(output.dtype)
+
+
+class UnbiasedBatchNorm1d(_Unbiased, pnn.BatchNorm1d):
+    pass
+
+
+class UnbiasedBatchNorm2d(_Unbiased, pnn.BatchNorm2d):
+    pass
+
+
+_UNBIASED: dict[Any, Any] = {
+    pnn.BatchNorm1d: UnbiasedBatchNorm1d,
+    pnn.BatchNorm2d: UnbiasedBatchNorm2d,
+}
 
 
 class _Reader:
@@ -83,12 +120,14 @@ class _Reader:
     def __contains__(self, name: str) -> bool:
         return self.prefix + name in self.state
 
-    def _take(self, name: str, shape: tuple[int, ...], is_complex: bool) -> Tensor:
-        key, dtype = self.prefix + name, torch.complex128 if is_complex else torch.float64
+    def _take(self, name: str, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+        key, is_complex = self.prefix + name, dtype.is_complex
         value = self.state.get(key)
         self.used.add(key)
         if not isinstance(value, Tensor):
             self.problems.append(f"missing key {key}")
+        elif fault := unusable(value, as_weight=dtype is not torch.int64):
+            self.problems.append(f"{key} {fault}")
         elif value.shape != shape or value.is_complex() != is_complex:
             self.problems.append(
                 f"{key} is {value.dtype} of shape {tuple(value.shape)}, but should be "
@@ -96,13 +135,16 @@ class _Reader:
             )
         else:
             return value.detach().cpu().to(dtype)
-        return torch.full(shape, torch.nan, dtype=dtype)
+        return torch.full(shape, 0 if dtype is torch.int64 else torch.nan, dtype=dtype)
 
     def real(self, name: str, *shape: int) -> Tensor:
-        return self._take(name, shape, False)
+        return self._take(name, shape, torch.float64)
+
+    def integers(self, name: str, *shape: int) -> Tensor:
+        return self._take(name, shape, torch.int64)
 
     def complex(self, name: str, *shape: int) -> Tensor:
-        return self._take(name, shape, True)
+        return self._take(name, shape, torch.complex128)
 
     def parts(self, re: str, im: str, *shape: int) -> Tensor:
         return torch.complex(self.real(re, *shape), self.real(im, *shape))
@@ -127,7 +169,7 @@ def _layer(
         if x.shape[-1:] == (2,) and isinstance(given, Tensor) and given.is_complex():
             values[name] = from_complex(read.complex(name, *x.shape[:-1]))
         else:
-            values[name] = read.real(name, *x.shape)
+            values[name] = (read.real if x.is_floating_point() else read.integers)(name, *x.shape)
     return values
 
 
@@ -157,41 +199,65 @@ def _linear(
 def _batch_norm(
     read: _Reader, layer: _RunningNorm, own: dict[str, Tensor], source: str
 ) -> dict[str, Tensor]:
-    if layer.mode != "whiten":
-        raise ConversionError(f'{source} whitens; build it with mode="whiten"')
     if not own:
         raise ConversionError("has neither weights nor statistics to carry a factor of sqrt 2")
-    channels, parts_first = layer.num_features, source not in ("torchcvnn", "complexPyTorch")
+    naive = _is_naive(read, source)
+    if layer.mode != (mode := "split" if naive else "whiten"):
+        does = "normalises each part" if naive else "whitens"
+        raise ConversionError(f'{source} {does}; build it with mode="{mode}"')
+    unbiased = source == "torchcvnn" and not layer.track_running_stats
+    if unbiased and type(layer) not in (*_UNBIASED, *_UNBIASED.values()):
+        raise ConversionError("without running statistics, it must be BatchNorm1d or BatchNorm2d")
+    entry = _naive_entry if naive else _whitening_entry
+    values = {name: entry(read, name, layer, source) for name in own}
+    if "weight" in own:
+        values["weight"] = values["weight"] * 2**0.5  # pairnn's gain includes 1 / sqrt 2
+    elif "running_var" in own:  # only the variance is left to carry the factor
+        floor = layer.eps * (1 if naive else torch.eye(2, dtype=torch.float64))
+        variance = values["running_var"] = (values["running_var"] - floor) / 2
+        if ((variance if naive else torch.linalg.eigvalsh(variance.nan_to_num())) < 0).any():
+            raise ConversionError("has no weight, and a variance too near eps to rescale")
+    return values
 
-    def vector(name: str) -> Tensor:
-        if parts_first:
-            return read.real(name, 2, channels).T
-        if (source, name) == ("complexPyTorch", "bias"):
+
+def _is_naive(read: _Reader, source: str) -> bool:
+    """Whether the checkpoint has a real batch norm for each part here."""
+    if source != "torchcomplex":
+        return "bn_r.weight" in read or "bn_r.running_var" in read
+    matrices = [read.state.get(read.prefix + name) for name in ("weight", "running_var")]
+    return "weight.0" in read or any(isinstance(x, Tensor) and x.ndim < 3 for x in matrices)
+
+
+def _naive_entry(read: _Reader, name: str, layer: _RunningNorm, source: str) -> Tensor:
+    channels = layer.num_features
+    if name == "num_batches_tracked":
+        keys = [name] if source == "torchcomplex" else [f"bn_r.{name}", f"bn_i.{name}"]
+        return torch.stack([read.integers(key) for key in keys]).max()
+    if source != "torchcomplex":
+        return from_complex(read.parts(f"bn_r.{name}", f"bn_i.{name}", channels))
+    if name.startswith("running"):
+        return read.real(name, 2, channels).T
+    if f"{name}.0" in read:  # complex_weights=False
+        return from_complex(read.parts(f"{name}.0", f"{name}.1", channels))
+    return from_complex(read.complex(name, channels))
+
+
+def _whitening_entry(read: _Reader, name: str, layer: _RunningNorm, source: str) -> Tensor:
+    channels, is_matrix = layer.num_features, name in ("weight", "running_var")
+    if name == "num_batches_tracked":
+        return read.integers(name)
+    if source == "torchcvnn":
+        if is_matrix:
+            return read.real(name, channels, 2, 2)
+        return from_complex(read.complex(name, channels))
+    if source == "complexPyTorch":
+        if is_matrix:
+            packed = read.real(name.replace("_var", "_covar"), channels, 3)  # rr, ii, ri
+            return packed[:, [0, 2, 2, 1]].unflatten(1, (2, 2))
+        if name == "bias":
             return read.real(name, channels, 2)
         return from_complex(read.complex(name, channels))
-
-    def matrix(name: str) -> Tensor:
-        if parts_first:
-            return read.real(name, 2, 2, channels).movedim(2, 0)
-        if source == "torchcvnn":
-            return read.real(name, channels, 2, 2)
-        packed = read.real(name.replace("_var", "_covar"), channels, 3)  # rr, ii, ri
-        return packed[:, [0, 2, 2, 1]].unflatten(1, (2, 2))
-
-    values: dict[str, Tensor] = {
-        name: vector(name) for name in ("bias", "running_mean") if name in own
-    }
-    if "weight" in own:
-        values["weight"] = matrix("weight") * 2**0.5  # pairnn's whitening includes 1 / sqrt 2
-    if "running_var" in own:
-        floor = layer.eps * torch.eye(2, dtype=torch.float64)
-        variance = matrix("running_var") + (0 if parts_first else floor)  # as it is used
-        if "weight" not in own:  # only the variance is left to carry the factor
-            variance = variance / 2
-            if (torch.linalg.det(variance - floor) < 0).any() or (
-                variance[:, 0, 0] < layer.eps
-            ).any():
-                raise ConversionError("has no weight, and a variance too near eps to rescale")
-        values["running_var"] = variance - floor
-        values["num_batches_tracked"] = read.real("num_batches_tracked")
-    return values
+    if not is_matrix:
+        return read.real(name, 2, channels).T
+    included = layer.eps if name == "running_var" else 0  # these three store V + eps I
+    return read.real(name, 2, 2, channels).movedim(2, 0) - included * torch.eye(2).double()
