@@ -2,6 +2,7 @@
 
 import argparse
 import copy
+import errno
 import importlib.util
 import json
 import subprocess
@@ -19,7 +20,7 @@ import pairnn
 from pairnn import nn as pnn
 from pairnn._cli import main
 from pairnn.convert import ConversionError, complexify, load, save
-from pairnn.convert._checkpoints import pretrained, read_file, resized, tidy
+from pairnn.convert._checkpoints import pretrained, resized
 from pairnn.convert._zoo import Recipe
 
 NAME = "squeezenet1_1"  # the cheapest
@@ -123,18 +124,44 @@ def test_other_models_are_refused_with_the_fix(real, path):
             save(model, path)
 
 
-def test_an_existing_file_outlives_a_refusal_and_a_failed_write(model, path, monkeypatch):
-    def full_disk(tensors, name, metadata):
-        name.write_bytes(b"half")
-        raise OSError("No space left on device")
-
+def test_an_existing_file_outlives_a_refusal_and_a_failed_write(model, path):
+    resource = pytest.importorskip("resource")
     path.write_bytes(b"precious")
     with pytest.raises(FileExistsError, match="force=True"):
         save(model, path)
-    monkeypatch.setattr(safetensors.torch, "save_file", full_disk)
-    with pytest.raises(OSError, match="No space"):
-        save(model, path, force=True)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, limits[1]))  # a disk that fills up
+    try:
+        with pytest.raises(OSError, match=f"Cannot write {path}: .*Nothing was changed") as caught:
+            save(model, path, force=True)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert caught.value.errno == errno.EFBIG
     assert [file.read_bytes() for file in path.parent.iterdir()] == [b"precious"]
+
+
+def test_saving_over_a_link_to_a_private_file(model, path, tmp_path):
+    target = tmp_path / "private"
+    target.touch(0o600)
+    path.symlink_to(target)
+    save(model, path, force=True)
+    assert (path.is_symlink(), target.stat().st_mode & 0o777) == (True, 0o600)
+    assert_equal(load(target).state_dict(), model.state_dict())
+
+
+@pytest.mark.parametrize("failing", ["a.onnx", "model.safetensors"])
+def test_if_either_of_the_commands_files_fails_neither_appears(fails, path, monkeypatch, failing):
+    def write(file):
+        file.write_bytes(b"half")
+        if file.name == failing:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return 0.0
+
+    monkeypatch.setattr("pairnn._cli.convert._export", lambda model, recipe, file: write(file))
+    monkeypatch.setattr(safetensors.torch, "save_file", lambda tensors, file, header: write(file))
+    message = f"convert: Cannot write {path.with_name(failing)}: No space"
+    fails(message, NAME, "--weights", "none", "--onnx", path.with_name("a.onnx"))
+    assert not list(path.parent.iterdir())
 
 
 @pytest.mark.parametrize(
@@ -168,43 +195,6 @@ def test_bad_tensors(converted, path):
     path.write_bytes(path.read_bytes()[:-1])
     with pytest.raises(ConversionError, match="truncated"):
         load(path)
-
-
-def prefixed(state, prefix):
-    return {prefix + key: value for key, value in state.items()}
-
-
-@pytest.mark.parametrize(
-    ("name", "wrap"),
-    [
-        ("a.pth", lambda state: state),
-        ("a.pt", lambda state: {"model": prefixed(state, "module."), "epoch": 3}),
-        ("a.ckpt", lambda state: {"state_dict": prefixed(state, "model._orig_mod.module.")}),
-        ("a.pt", lambda state: {"model": {"state_dict": prefixed(state, "_orig_mod.model.")}}),
-        ("a.pth", lambda state: {key: value.half() for key, value in state.items()}),
-        ("a.safetensors", lambda state: prefixed(state, "module.module.")),
-    ],
-)
-def test_files_as_users_have_them(tmp_path, name, wrap):
-    state = {"fc.weight": torch.randn(3, 2).half().float(), "fc.bias": torch.ones(3)}
-    write = safetensors.torch.save_file if name.endswith("safetensors") else torch.save
-    write(wrap(state), tmp_path / name)
-    assert_equal(read_file(tmp_path / name), state)
-
-
-@pytest.mark.parametrize("zipped", [True, False])
-def test_a_file_saved_on_a_gpu(tmp_path, monkeypatch, zipped):
-    with monkeypatch.context() as patch:
-        patch.setattr(torch.serialization, "location_tag", lambda storage: "cuda:7")
-        torch.save({"w": torch.ones(2)}, tmp_path / "a.pth", _use_new_zipfile_serialization=zipped)
-    assert b"cuda:7" in (tmp_path / "a.pth").read_bytes()
-    assert_equal(read_file(tmp_path / "a.pth"), {"w": torch.ones(2)})
-
-
-def test_keys_of_older_torchvision_releases():
-    old = ["features.denseblock1.denselayer2.norm.1.bias", "encoder.layer_0.mlp.linear_2.weight"]
-    new = ["features.denseblock1.denselayer2.norm1.bias", "encoder.layer_0.mlp.3.weight"]
-    assert list(tidy(dict.fromkeys(old, torch.ones(1)), "old")) == new
 
 
 def test_a_file_without_batch_counters_or_version_marks(path):

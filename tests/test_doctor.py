@@ -1,6 +1,8 @@
 """`pairnn doctor`, on small tables with known faults."""
 
+import errno
 import json
+import os
 
 import pytest
 import torch
@@ -60,9 +62,10 @@ def test_each_operation_and_dtype_gets_its_verdict(doctor):
     assert "0/6" in err  # the progress bar
 
 
-def test_an_error_is_not_a_failure_and_points_to_real_only(doctor):
-    status, _, err = doctor([RAISING])
-    assert status == 0
+def test_an_error_is_a_failure_and_points_to_real_only(doctor):
+    assert doctor([GOOD, RAISING], "--json")[0] == 1
+    status, _, err = doctor([GOOD, RAISING])
+    assert status == 1
     assert "--real-only" in err
     status, out, err = doctor([RAISING], "--real-only")
     assert (status, rows(out)["raising"]) == (0, ["works"] * 4)
@@ -112,9 +115,37 @@ def test_update_rewrites_only_its_own_section(doctor, tmp_path, device):
     assert "wrong_values" not in text
 
 
-def test_update_refuses_a_missing_page_before_any_work(doctor, tmp_path):
-    status, out, err = doctor([GOOD], "--update", str(tmp_path / "absent.md"))
+@pytest.mark.parametrize("content", [None, "# Support\n".encode("utf-16")])
+def test_update_refuses_a_page_that_it_cannot_read_before_any_work(doctor, tmp_path, content):
+    page = tmp_path / "support.md"
+    if content:
+        page.write_bytes(content)
+    status, out, err = doctor([GOOD], "--update", str(page))
     assert (status, out, err.count("\n")) == (2, "", 1)
+
+
+def test_update_takes_a_private_page_from_windows_through_a_link(doctor, tmp_path, device):
+    page, link = tmp_path / "support.md", tmp_path / "link.md"
+    page.write_bytes(f"## Results on {device.type} \r\n\r\nStale.\r\n".encode("utf-8-sig"))
+    page.chmod(0o600)
+    link.symlink_to(page)
+    assert doctor([GOOD], "--update", str(link))[0] == 0
+    text = page.read_bytes()
+    assert (text.count(b"## "), b"Stale" in text) == (1, False)
+    assert text.count(b"\n") == text.count(b"\r\n")
+    assert (link.is_symlink(), page.stat().st_mode & 0o777) == (True, 0o600)
+
+
+def test_update_on_a_full_disk_keeps_the_page(doctor, tmp_path, monkeypatch):
+    def full_disk(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    page = tmp_path / "support.md"
+    page.write_text("Prose.")
+    monkeypatch.setattr(os, "fsync", full_disk)
+    status, _, err = doctor([GOOD], "--update", str(page))
+    assert (status, [file.read_text() for file in tmp_path.iterdir()]) == (2, ["Prose."])
+    assert f"Cannot write {page}: No space" in err
 
 
 @pytest.mark.slow

@@ -22,7 +22,7 @@ from ..convert._check import TOLERANCE, relative_error
 from ..convert._checkpoints import pretrained, resized
 from ..convert._complexify import IMAG_CHOICES, convert
 from ..convert._errors import first_line
-from ..convert._store import atomically, check_destination
+from ..convert._files import atomically, check_destination, followed
 from ..convert._zoo import INCEPTIONS, Recipe, architectures
 
 _EXTRAS = {
@@ -47,6 +47,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default="DEFAULT",
         help="a torchvision weights name, a file, hf:REPO or none (default: DEFAULT)",
     )
+    add("--prefix", help="which model to take from weights that hold several, such as ema.")
     add(
         "--imag",
         choices=IMAG_CHOICES,
@@ -83,9 +84,9 @@ def run(args: argparse.Namespace) -> int:
         return _fail(
             "give a model and a file, as in: pairnn convert resnet18 -o r18.safetensors", 2
         )
-    if args.onnx and args.onnx.resolve() == args.output.resolve():
+    if args.onnx and followed(args.onnx) == followed(args.output):
         return _fail("-o and --onnx name the same file.", 2)
-    if Path(args.weights).resolve() in [p.resolve() for p in (args.output, args.onnx) if p]:
+    if followed(args.weights) in [followed(p) for p in (args.output, args.onnx) if p]:
         return _fail("the output would replace the --weights file. Give it another name.", 2)
     if args.transform_input and args.name not in INCEPTIONS:
         return _fail(f"--transform-input is for {' and '.join(INCEPTIONS)} only.", 2)
@@ -119,7 +120,8 @@ def _convert(args: argparse.Namespace) -> None:
     print(f"Error against the original in float64: {error:.1e} (limit {TOLERANCE:.0e}).")
     with ExitStack() as outputs:  # if either file cannot be made, neither appears
         if args.onnx:
-            error = _export(model, recipe, outputs.enter_context(atomically(args.onnx)))
+            draft = outputs.enter_context(atomically(args.onnx, args.force, "--force"))
+            error = _export(model, recipe, draft)
             print(f"Error of ONNX Runtime against PyTorch: {error:.1e}.")
         save(model, args.output, force=args.force)
     for path in filter(None, (args.output, args.onnx)):
@@ -127,7 +129,7 @@ def _convert(args: argparse.Namespace) -> None:
 
 
 def _real_model(args: argparse.Namespace) -> tuple[nn.Module, Recipe]:
-    real, found = pretrained(args.name, args.weights, args.transform_input)
+    real, found = pretrained(args.name, args.weights, args.transform_input, args.prefix)
     channels, classes = args.in_channels or found.in_channels, args.num_classes or found.num_classes
     recipe = dataclasses.replace(found, in_channels=channels, num_classes=classes)
     if recipe.transform_input and channels != 3:

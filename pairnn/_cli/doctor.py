@@ -18,6 +18,7 @@ from tqdm import tqdm
 
 from .. import __version__, testing
 from .._core.paths import real_only
+from ..convert._files import atomically
 from ..testing import _support
 
 
@@ -64,21 +65,34 @@ def _hardware(device: torch.device) -> str:
     return describe(device) if describe else f"{platform.system()} {platform.machine()}"
 
 
+def _why_unusable(page: Path) -> str | None:
+    if not page.is_file():
+        return f"--update needs an existing file, but there is none at {page}."
+    try:
+        page.read_text(encoding="utf-8")
+    except (OSError, UnicodeDecodeError) as error:
+        return f"--update cannot read {page} as UTF-8 text ({error})."
+    return None
+
+
 def _replace_section(page: Path, heading: str, body: str) -> None:
     """Rewrite one `##` section, or add it at the end. Other devices' sections stay."""
-    sections = re.split(r"(?m)^(?=## )", page.read_text(encoding="utf-8"))
-    headings = [section.partition("\n")[0] for section in sections]
+    sections = re.split(r"(?m)^(?=## )", page.read_text(encoding="utf-8-sig"))
+    headings = [section.partition("\n")[0].rstrip() for section in sections]
     index = headings.index(heading) if heading in headings else len(sections)
     sections[index : index + 1] = [f"{heading}\n\n{body}"]
-    page.write_text("\n\n".join(s.rstrip() for s in sections if s) + "\n", encoding="utf-8")
+    text = "\n\n".join(s.rstrip() for s in sections if s) + "\n"
+    newline = "\r\n" if b"\r\n" in page.read_bytes() else "\n"
+    with atomically(page, force=True) as draft:
+        draft.write_text(text, encoding="utf-8", newline=newline)
 
 
 def run(args: argparse.Namespace) -> int:
-    """The exit status is 1 if a result is wrong, 2 if nothing could be run, and otherwise 0."""
+    """The exit status is 1 if an operation is wrong or raises, and 2 for any other failure."""
     if reason := _why_absent(args.device):
         return _refuse(reason)
-    if args.update and not args.update.is_file():
-        return _refuse(f"--update needs an existing file, but there is none at {args.update}.")
+    if args.update and (reason := _why_unusable(args.update)):
+        return _refuse(reason)
 
     device = torch.device(args.device)
     # Plain functions first, then each namespace.
@@ -111,14 +125,17 @@ def run(args: argparse.Namespace) -> int:
     else:
         faults = [f"{f.status}: {f.operation}, {f.dtype}: {f.detail}" for f in findings if f.detail]
         print(table, "", *faults, summary, sep="\n")
-    if (tally["error"] or tally["wrong"]) and not args.real_only:
+    failed = tally["error"] + tally["wrong"] > 0
+    if failed and not args.real_only:
         print(
             "If the device's complex kernels are at fault, `with pairnn.real_only():` avoids them. "
             "Add --real-only to try that route.",
             file=sys.stderr,
         )
     if args.update:
-        _replace_section(
-            args.update, f"## Results on {device.type}{route}", f"{summary}.\n\n{table}"
-        )
-    return 1 if tally["wrong"] else 0
+        heading = f"## Results on {device.type}{route}"
+        try:
+            _replace_section(args.update, heading, f"{summary}.\n\n{table}")
+        except OSError as error:
+            return _refuse(str(error))
+    return int(failed)

@@ -3,93 +3,41 @@
 from __future__ import annotations
 
 import dataclasses
-import pickle
 import re
-import warnings
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from ._errors import ConversionError, first_line, refusal
+from ._errors import ConversionError, first_line, refusal, some
+from ._state_files import State, flattened, read_file, renamed, unusable, usual_entry
 from ._store import mismatches
-from ._zoo import AUXILIARY_HEADS, INCEPTIONS, Recipe, first_convolution, shapes_of, suggestion
-
-State = dict[str, Tensor]
-
-_HUB_FILES = ("model.safetensors", "pytorch_model.bin")
-_WRAPPERS = re.compile(r"^(?:(?:module|model)\.)+")
-# torchvision's own files for DenseNet and ViT keep the keys of earlier releases.
-_RENAMED = (
-    (re.compile(r"(denselayer\d+\.(?:norm|relu|conv))\.([12])\."), r"\1\2."),
-    (re.compile(r"\.mlp\.linear_1\."), ".mlp.0."),
-    (re.compile(r"\.mlp\.linear_2\."), ".mlp.3."),
+from ._zoo import (
+    AUXILIARY_HEADS,
+    INCEPTIONS,
+    Recipe,
+    first_convolution,
+    shapes_of,
+    suggestion,
+    usual_shapes,
 )
 
-
-def read_file(path: Path) -> State:
-    """The tensors in a safetensors or torch file, whatever its suffix. No code in it is run."""
-    from safetensors.torch import load_file
-
-    with path.open("rb") as file:
-        start = file.read(9)
-    try:
-        if start[8:] == b"{":  # the length of a JSON header, then the header
-            return tidy(load_file(path), str(path))
-        with warnings.catch_warnings(), path.open("rb") as file:
-            warnings.simplefilter("ignore")  # about pickle protocols, ahead of the error below
-            content = torch.load(file, map_location="cpu", weights_only=True)
-    except ConversionError:
-        raise
-    except Exception as error:  # a damaged pickle can raise nearly anything
-        found = re.search(r"GLOBAL (\S+)", str(error))
-        if isinstance(error, pickle.UnpicklingError) and found:
-            raise ConversionError(
-                f"{path} holds a pickled object ({found[1]}), and loading it could run code. "
-                "Where you trust it, save the weights alone: torch.save(model.state_dict(), path)."
-            ) from error
-        raise ConversionError(
-            f"{path} is truncated, or not a PyTorch or safetensors checkpoint."
-        ) from error
-    return tidy(content, str(path))
+_HUB = re.compile(r"hf(?:[-_]hub)?:(?P<repository>[^@]*)(?:@(?P<revision>.+))?")  # timm's too
+_HUB_FILES = ("model.safetensors", "pytorch_model.bin")
+# Files from before torch 0.4.1, among them some of torchvision's, lack these counters.
+_COUNTER = ".num_batches_tracked"
 
 
-def tidy(content: Any, origin: str) -> State:
-    """A plain float32 state dict, out of whatever a training script put around one."""
-    while isinstance(content, Mapping):
-        nests = ("state_dict", "model", "model_state_dict")
-        inner = [content[key] for key in nests if isinstance(content.get(key), Mapping)]
-        if not inner:
-            break
-        content = inner[0]
-    items = content.items() if isinstance(content, Mapping) else ()
-    state: State = {}
-    for key, value in items:
-        if isinstance(key, str) and isinstance(value, Tensor):
-            name = _WRAPPERS.sub("", key.replace("_orig_mod.", ""))
-            for old, new in _RENAMED:
-                name = old.sub(new, name)
-            if name in state:
-                raise ConversionError(f"{origin} holds {name} twice. Keep one model's weights.")
-            if value.is_complex() or value.is_meta or value.is_quantized or value.is_sparse:
-                raise ConversionError(f"{origin}: {key} is not a plain real tensor.")
-            state[name] = value.detach().float() if value.is_floating_point() else value
-    if not state:
-        raise ConversionError(
-            f"{origin} holds no state dict, at the top or under 'state_dict' or 'model'."
-        )
-    return state
-
-
-def _from_hub(repository: str) -> State:
+def _from_hub(repository: str, revision: str | None) -> Any:
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
     for name in _HUB_FILES:
         try:
-            path = hf_hub_download(repository, name)
+            path = hf_hub_download(repository, name, revision=revision)
         except Exception as error:  # the hub's HTTP client, and its errors, change between releases
             offline = isinstance(error, LocalEntryNotFoundError)
             if offline or not isinstance(error, EntryNotFoundError):
@@ -101,7 +49,7 @@ def _from_hub(repository: str) -> State:
     raise ConversionError(f"hf:{repository} has neither {' nor '.join(_HUB_FILES)}.")
 
 
-def _from_torchvision(name: str, weights: str) -> State:
+def _from_torchvision(name: str, weights: str) -> Any:
     from torchvision import models
 
     known = models.get_model_weights(name).__members__
@@ -117,47 +65,129 @@ def _from_torchvision(name: str, weights: str) -> State:
             f"Cannot download {known[weights].url}: {first_line(error)}. "
             "Fetch it another way, and pass the file to --weights."
         ) from error
-    state = tidy(content, weights)
     if name == "googlenet":  # its auxiliary heads were never trained, and torchvision drops them
-        return {key: x for key, x in state.items() if not key.startswith(AUXILIARY_HEADS)}
-    return state
+        return {key: x for key, x in content.items() if not key.startswith(AUXILIARY_HEADS)}
+    return content
 
 
-def pretrained(name: str, weights: str, transform_input: bool = False) -> tuple[nn.Module, Recipe]:
-    """The model `name` with `weights`: a torchvision weights name, a file, `hf:REPO` or `none`."""
+def pretrained(
+    name: str,
+    weights: str,
+    transform_input: bool = False,
+    prefix: str | None = None,
+    say: Callable[[str], None] = print,
+) -> tuple[nn.Module, Recipe]:
+    """The model `name` with `weights`: a torchvision weights name, a file, `hf:REPO` or `none`.
+
+    `prefix` chooses among several models in one file. `say` is told what was left out.
+    """
     recipe = Recipe.default(name)
     if weights.lower() == "none":
         recipe = dataclasses.replace(recipe, transform_input=transform_input)
         return recipe.build(), recipe
-    if weights.startswith("hf:"):
-        state = _from_hub(weights.removeprefix("hf:"))
+    if hub := _HUB.fullmatch(weights):
+        content = _from_hub(hub["repository"], hub["revision"])
     elif Path(weights).exists():
-        state = read_file(Path(weights))
+        content = read_file(Path(weights))
     else:
-        state, transform_input = _from_torchvision(name, weights), name in INCEPTIONS
-    recipe = Recipe.matching(name, shapes_of(state))
-    recipe = dataclasses.replace(recipe, transform_input=transform_input)
-    return _filled(recipe, state, weights), recipe
+        content, transform_input = _from_torchvision(name, weights), name in INCEPTIONS
+    found = _choose(name, content, weights, prefix, say)
+    recipe = dataclasses.replace(found.recipe, transform_input=transform_input)
+    model = recipe.skeleton()
+    # `blanks` carries the version of each module's format, which MNASNet insists on.
+    blanks = model.state_dict()
+    blanks.update({key: found.state[key].detach().to(x.dtype) for key, x in blanks.items()})
+    model.load_state_dict(blanks, assign=True)
+    return model, recipe
 
 
-def _filled(recipe: Recipe, state: State, origin: str) -> nn.Module:
+class _Candidate(NamedTuple):
+    """The tensors under one prefix, read as the weights of an architecture."""
+
+    prefix: str
+    recipe: Recipe
+    state: State
+    problems: list[str]
+
+
+def _candidate(name: str, tensors: State, prefix: str) -> _Candidate:
+    inside = {key.removeprefix(prefix): x for key, x in tensors.items() if key.startswith(prefix)}
+    recipe = Recipe.matching(name, shapes_of(inside))
     model = recipe.skeleton()
     blanks = model.state_dict()
-    # Files from before torch 0.4.1, among them some of torchvision's, lack these counters.
-    counters = {key: torch.tensor(0) for key in blanks if key.endswith(".num_batches_tracked")}
-    state = counters | state
+    # A stray key within one of the model's own parts is a fault: resnet34 has all of resnet18's.
+    parts = {key.partition(".")[0] for key in blanks}
+    state = {key: torch.tensor(0) for key in blanks if key.endswith(_COUNTER)}
+    state |= {key: x for key, x in inside.items() if key.partition(".")[0] in parts}
+    faults = [
+        f"{key} {fault}"
+        for key, blank in blanks.items()
+        if key in state and (fault := _fault(state[key], blank))
+    ]
     stem = f"{first_convolution(model)}.weight"
     if stem in state and state[stem].shape == (*blanks[stem].shape, 2):
-        raise ConversionError(f"{origin} is converted already. Open it with pairnn.convert.load.")
-    problems = mismatches(shapes_of(blanks), shapes_of(state))
-    if problems:
+        faults = ["it is converted already; open it with pairnn.convert.load"]
+    problems = [some(faults, 1)] if faults else mismatches(shapes_of(blanks), shapes_of(state))
+    return _Candidate(prefix, recipe, state, problems)
+
+
+def _fault(value: Tensor, blank: Tensor) -> str | None:
+    return "is complex" if value.is_complex() else unusable(value, blank.is_floating_point())
+
+
+def _likely_prefixes(name: str, tensors: State) -> list[str]:
+    """Those under which the most of the architecture's keys are found."""
+    wanted = {key for key in usual_shapes(name) if not key.endswith(_COUNTER)}
+    counts = Counter(
+        key[:cut]
+        for key in tensors
+        for cut in (0, *(dot.end() for dot in re.finditer(r"\.", key)))
+        if key[cut:] in wanted
+    )
+    most = max(counts.values(), default=0)
+    best = [prefix for prefix, count in counts.items() if count == most] or [""]
+    return best if most == len(wanted) else best[:1]
+
+
+def _choose(
+    name: str, content: Any, origin: str, prefix: str | None, say: Callable[[str], None]
+) -> _Candidate:
+    """The one model in a checkpoint that fits the architecture."""
+    tensors = flattened(content, origin)
+    prefixes = _likely_prefixes(name, tensors)
+    if prefix is not None:
+        prefix = renamed(f"{prefix.rstrip('.')}.").lstrip(".")
+        if not any(key.startswith(prefix) for key in tensors):
+            likely = " or ".join(map(repr, prefixes))
+            raise ConversionError(f"{origin} has no key that starts with {prefix!r}. Try {likely}.")
+        prefixes = [prefix]
+    candidates = [_candidate(name, tensors, prefix) for prefix in prefixes]
+    fitting = [c for c in candidates if not c.problems]
+    if not fitting:
+        under = f" under {prefixes[0]!r}" if prefixes[0] else ""
         raise refusal(
-            f"{origin} does not hold the real weights of {recipe.architecture}.", problems
+            f"{origin} does not hold the real weights of {name}{under}.", candidates[0].problems
         )
-    # `blanks` carries the version of each module's format, which MNASNet insists on.
-    blanks.update({key: state[key].to(blank.dtype) for key, blank in blanks.items()})
-    model.load_state_dict(blanks, assign=True)
-    return model
+    found, *rivals = [c for c in fitting if c.prefix.startswith(usual_entry(content))] or fitting
+    if len(fitting) > 1:
+        places = " and ".join(repr(c.prefix) for c in fitting)
+        choice = f"{origin} holds a {name} under each of {places}. Choose one with --prefix."
+        if rivals:
+            raise ConversionError(choice)
+        say(choice)
+    if found.prefix:
+        say(f"Took the weights under {found.prefix!r}.")
+    used = {found.prefix + key for key in found.state}
+    if ignored := [_branch(key, found.prefix) for key in tensors if key not in used]:
+        say(f"Ignored {some(list(dict.fromkeys(ignored)), 8)}.")
+    return found
+
+
+def _branch(key: str, prefix: str) -> str:
+    """`key` as far as its first step off the way to `prefix`, such as `optimizer.*`."""
+    steps, way = key.split("."), prefix.split(".")
+    shared = next((i for i, (a, b) in enumerate(zip(steps, way, strict=False)) if a != b), len(way))
+    return key if len(steps) <= shared + 2 else ".".join([*steps[: shared + 1], "*"])
 
 
 def resized(model: nn.Module, recipe: Recipe) -> nn.Module:

@@ -5,9 +5,8 @@ from __future__ import annotations
 import dataclasses
 import json
 import os
-import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from torch import Tensor, nn
 
 from .._core.checks import FLOAT_DTYPES, check_module
 from ._errors import ConversionError, first_line, refusal, some
+from ._files import atomically, check_destination
 from ._program import READOUTS, Complexified
 from ._rewrite import Rewriter
 from ._tree import alterations, named_state
@@ -43,18 +43,30 @@ def save(model: nn.Module, path: str | os.PathLike[str], *, force: bool = False)
 
     The file holds the tensors and a recipe, and no code. A model that no recipe rebuilds is refused
     before anything is written; a new head or first convolution of another width is fine. The write
-    is atomic, and an existing file is replaced only with `force=True`.
+    is atomic, and an existing file is replaced only with `force=True`. It then keeps its
+    permissions, and a symbolic link is followed. A write that fails raises `OSError`.
     """
-    from safetensors.torch import save_file
-
     check_module("save", model=model)
     check_destination(Path(path), force)
     model = getattr(model, "_orig_mod", model)  # torch.compile's wrapper
     recipe = recipe_of(model)
     header = {"version": FORMAT_VERSION, **dataclasses.asdict(recipe), "readout": model.readout}
     tensors = {key: value.cpu().contiguous() for key, value in model.state_dict().items()}
-    with atomically(Path(path)) as draft:
-        save_file(tensors, draft, {METADATA_KEY: json.dumps(header)})
+    with atomically(Path(path), force) as draft:
+        _write(tensors, draft, {METADATA_KEY: json.dumps(header)})
+
+
+def _write(tensors: dict[str, Tensor], path: Path, metadata: dict[str, str]) -> None:
+    """safetensors' writer, which would report a full disk in an error class of its own."""
+    from safetensors import SafetensorError
+    from safetensors.torch import save_file
+
+    try:
+        save_file(tensors, path, metadata)
+    except SafetensorError as error:
+        code = re.search(r"(?:os error|code:) (\d+)", str(error))
+        details = (int(code[1]), os.strerror(int(code[1]))) if code else (first_line(error),)
+        raise OSError(*details) from error
 
 
 def load(path: str | os.PathLike[str]) -> nn.Module:
@@ -87,28 +99,6 @@ def load(path: str | os.PathLike[str]) -> nn.Module:
     model.load_state_dict(state, assign=True)
     model.readout = readout
     return model.eval()
-
-
-def check_destination(path: Path, force: bool, option: str = "force=True") -> None:
-    if path.is_dir():
-        raise IsADirectoryError(f"{path} is a folder. Give the name of a file.")
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"The folder {path.parent} does not exist.")
-    if path.exists() and not force:
-        raise FileExistsError(f"{path} exists. Use {option} to replace it.")
-
-
-@contextmanager
-def atomically(path: Path) -> Iterator[Path]:
-    """A name to write to. The file, with any written beside it, moves to `path` on success."""
-    with tempfile.TemporaryDirectory(prefix=".pairnn-", dir=path.parent) as folder:
-        draft = Path(folder) / path.name
-        draft.touch()
-        mode = draft.stat().st_mode  # what the umask allows; safetensors would make it private
-        yield draft
-        for file in sorted(Path(folder).iterdir(), key=lambda file: file == draft):
-            file.chmod(mode)
-            file.replace(path.with_name(file.name))
 
 
 def mismatches(wanted: Shapes, given: Shapes) -> list[str]:
