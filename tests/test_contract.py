@@ -113,18 +113,40 @@ def tier(module):
     return found[0] if found else len(TIERS) - 2
 
 
+def upward_imports(here, source):
+    """What the module `here` imports from a higher tier, inside its functions and classes too."""
+    names = []
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            relative = "." * node.level + (node.module or "")
+            base = importlib.util.resolve_name(relative, here.rpartition(".")[0])
+            names += [f"{base}.{alias.name}" for alias in node.names]
+    return [name for name in names if name.startswith("pairnn") and tier(name) > tier(here)]
+
+
 def test_imports_go_one_way():
     upward = []
     for path in ROOT.rglob("*.py"):
-        parts = path.relative_to(ROOT.parent).with_suffix("").parts
-        here, package = ".".join(parts), ".".join(parts[:-1])
-        for node in ast.parse(path.read_text()).body:
-            names = [alias.name for alias in getattr(node, "names", [])]
-            if isinstance(node, ast.ImportFrom):
-                base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-                names = [f"{base}.{name}" for name in names]
-            upward += [(here, n) for n in names if n.startswith("pairnn") and tier(n) > tier(here)]
-    assert upward == []
+        here = ".".join(path.relative_to(ROOT.parent).with_suffix("").parts)
+        upward += [(here, name) for name in upward_imports(here, path.read_text(encoding="utf-8"))]
+    # `audit` stands above the layers, though users find it in `nn.utils`. It lists public names.
+    assert set(upward) <= {("pairnn.nn.utils._findings", "pairnn")}
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "from ..nn import Linear",
+        "def f():\n from .. import nn",
+        "class A:\n def f(self):\n  import pairnn.fft",
+        "try:\n import pairnn\nfinally:\n pass",
+    ],
+)
+def test_an_upward_import_is_seen_wherever_it_stands(source):
+    assert upward_imports("pairnn._core.checks", source)
+    assert not upward_imports("pairnn._cli.demo", source)
 
 
 def test_importing_needs_no_optional_package():

@@ -113,18 +113,18 @@ def strides(case: Case) -> None:
         assert_matches(case, run)
 
 
-def _first_samples(case: Case, count: int) -> list[Tensor]:
+def _samples(case: Case, count: int, start: int = 0) -> list[Tensor]:
     return [
-        x if axis is None else x.detach().narrow(axis, 0, count).requires_grad_(x.requires_grad)
+        x if axis is None else x.detach().narrow(axis, start, count).requires_grad_(x.requires_grad)
         for x, axis in zip(case.inputs, case.batch_axes, strict=True)
     ]
 
 
 def empty_batch(case: Case) -> None:
     """An empty batch gives empty outputs, a backward pass, and leaves the buffers alone."""
-    full, fewer = case(), case(_first_samples(case, BATCH_SIZE - 1))
+    full, fewer = case(), case(_samples(case, BATCH_SIZE - 1))
     buffers = [x.clone() for x in case.call.buffers()]
-    inputs = _first_samples(case, 0)
+    inputs = _samples(case, 0)
     outputs = case(inputs)
     for x, a, b in zip(outputs, full, fewer, strict=True):
         shape = tuple(m - BATCH_SIZE * (m - n) for m, n in zip(a.shape, b.shape, strict=True))
@@ -135,15 +135,34 @@ def empty_batch(case: Case) -> None:
     require(all(map(torch.equal, case.call.buffers(), buffers)), "a buffer changed")
 
 
+def _batched(alone: Sequence[Tensor], like: Tensor) -> list[Tensor]:
+    """The ways to join each sample's own output into `like`'s shape, merged axes included."""
+    shape, joined = alone[0].shape, []
+    if all(x.shape == shape for x in alone):
+        for axis, size in enumerate(shape):
+            if like.shape == (*shape[:axis], len(alone) * size, *shape[axis + 1 :]):
+                for outer in (n for n in range(1, size + 1) if size % n == 0):
+                    split = [x.unflatten(axis, (outer, -1)) for x in alone]
+                    joined.append(torch.stack(split, axis + 1).reshape(like.shape))
+    if like.ndim == len(shape) + 1:  # a batch of one was squeezed away
+        joined += [torch.stack(list(alone), axis) for axis in range(like.ndim)]
+    return [x for x in joined if x.shape == like.shape]
+
+
 def independent_samples(case: Case) -> None:
-    """The first sample's output is the same alone as in a batch."""
-    alone = case(_first_samples(case, 1))
+    """Each sample's output is the same alone as in a batch.
+
+    An output whose shape ignores the batch size, such as a mean loss, belongs to no one sample.
+    """
     expected, _ = case.reference()
     full = comparable(case, case(), expected)
-    for x, y in zip(comparable(case, alone, expected), full, strict=True):
-        for axis, sizes in enumerate(zip(x.shape, y.shape, strict=True)):
-            if sizes == (1, BATCH_SIZE):
-                assert_close("output", [x], [y.narrow(axis, 0, 1)], tolerance(case))
+    runs = [comparable(case, case(_samples(case, 1, i)), expected) for i in range(BATCH_SIZE)]
+    for index, (y, *alone) in enumerate(zip(full, *runs, strict=True)):
+        if y.shape != alone[0].shape:
+            ways = _batched(alone, y)
+            require(ways, f"output {index} is not made of one part for each sample")
+            nearest = min(ways, key=lambda x: float((x.double() - y.double()).detach().norm()))
+            assert_close("the samples' own output", [nearest], [y], tolerance(case))
 
 
 def symmetry(case: Case) -> None:
@@ -161,13 +180,31 @@ def symmetry(case: Case) -> None:
     assert_outputs(case, case(inputs), expected, tolerance(case))
 
 
-def parameters_learn(case: Case) -> None:
-    """Every parameter gets a gradient, which DDP insists on."""
-    loss = project(case())
+def _moved(case: Case) -> dict[str, bool]:
+    """For each parameter that should learn, whether its gradient is other than zero."""
+    loss, moved = project(case()), {}
     if loss.requires_grad:
         loss.backward()
     for name, p in case.call.named_parameters():
-        require(not p.requires_grad or p.grad is not None, f"{name} has no gradient")
+        if p.requires_grad and p.numel():
+            if p.grad is None:
+                raise AssertionError(f"{name} has no gradient")
+            require(p.grad.isfinite().all(), f"the gradient of {name} is not finite")
+            moved[name] = bool(p.grad.any())
+    return moved
+
+
+def parameters_learn(case: Case) -> None:
+    """Every parameter gets a gradient, which DDP insists on, and in some sample it is not zero.
+
+    One sample may not be enough: a recurrent cell that starts from no state ignores a weight.
+    """
+    others = (Case(case.record, s, case.device, case.dtype) for s in case.record.samples)
+    stuck = [name for name, moved in _moved(case).items() if not moved]
+    while stuck and (other := next(others, None)):
+        moved = _moved(other)
+        stuck = [name for name in stuck if not moved.get(name)]
+    require(not stuck, f"the gradient of {', '.join(stuck)} is zero in every sample")
 
 
 def bad_input(case: Case) -> None:

@@ -12,6 +12,9 @@ from ._case import Case, tensors_in, to_double
 
 TOLERANCE = {torch.float64: 1e-10, torch.float32: 1e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 RANDOM_TOLERANCE = 0.25
+ENOUGH_FOR_A_POWER = 1000
+# For a central difference: its step, and its allowed error. Half precision is too coarse for one.
+DIFFERENCES = {torch.float64: (1e-7, 1e-4), torch.float32: (1e-4, 5e-2)}
 
 
 def require(condition: object, message: str) -> None:
@@ -126,9 +129,49 @@ def assert_matches(
     inputs = case.inputs if inputs is None else inputs
     allowed = allowed or tolerance(case)
     expected, exact_variables = case.reference(inputs)
-    outputs = (run or case)(inputs)
-    assert_outputs(case, outputs, expected, allowed)
-    actual = gradients(project(comparable(case, outputs, expected)), case.variables(inputs))
+    wanted = gradients(project(comparable(case, expected, expected)), exact_variables)
+
+    def outputs() -> list[Tensor]:
+        if case.sample.is_random:
+            torch.manual_seed(1)  # the same draws every time
+        return (run or case)(inputs)
+
+    def loss(results: list[Tensor]) -> Tensor:
+        return project(comparable(case, results, expected))
+
+    results, variables = outputs(), case.variables(inputs)
+    assert_outputs(case, results, expected, allowed)
+    actual = gradients(loss(results), variables)
     if not case.sample.is_random:
-        wanted = gradients(project(comparable(case, expected, expected)), exact_variables)
         assert_gradients("gradient", actual, wanted, allowed)
+        return
+    # The reference draws other numbers, so its gradients share only their power with these.
+    for x, y in zip(actual, wanted, strict=True):
+        require(x.isfinite().all(), "a gradient is not finite")
+        if y.numel() >= ENOUGH_FOR_A_POWER:
+            ours, theirs = ([_as_real(g).square().mean()] for g in (x, y))
+            assert_close("the power of gradient", ours, theirs, RANDOM_TOLERANCE)
+    if case.dtype in DIFFERENCES:
+        _assert_slopes(lambda: loss(outputs()), variables, actual, *DIFFERENCES[case.dtype])
+
+
+def _assert_slopes(
+    loss: Callable[[], Tensor],
+    variables: Sequence[Tensor],
+    grads: Sequence[Tensor],
+    step: float,
+    tolerance: float,
+) -> None:
+    """The gradients predict how `loss` changes: along themselves, and in a random direction."""
+    floor = 0.2 * max((float(g.norm()) for g in grads), default=0.0)
+    for index, (x, grad) in enumerate(zip(variables, grads, strict=True)):
+        start, size = x.detach().clone(), float(grad.norm())
+        for way in (direction(x, 1), grad * (x.numel() ** 0.5 / (size or 1))):
+            ends = []
+            for sign in (1, -1):
+                x.data.copy_(start + sign * step * way)
+                ends.append(loss().detach())
+            x.data.copy_(start)
+            slope, predicted = (ends[0] - ends[1]) / (2 * step), (grad.conj() * way).real.sum()
+            what = f"under the same draws, gradient {index}: slope"
+            assert_close(what, [predicted], [slope], tolerance, max(size, floor))

@@ -80,7 +80,10 @@ class Sample:
         return replace(self, training=False)
 
     def random(self) -> Sample:
-        """Mark the result as random: only its power is compared, so it needs 1,000 values or so."""
+        """Mark the result as random: only its power is compared, so it needs 1,000 values or so.
+
+        Its gradients are held to finite differences, under one `torch.manual_seed`.
+        """
         return replace(self, is_random=True)
 
 
