@@ -1,5 +1,8 @@
 """The reference networks learn, take the sizes that they promise, and work with the toolchain."""
 
+from functools import partial
+
+import native_models as native
 import pytest
 import torch
 from torch import nn
@@ -56,13 +59,18 @@ def test_audit_finds_nothing(name):
 
 
 X = pair(BATCH, 2, 8, 6)
+RESNETS = [built(2, 3, (3, 4), 1)(X), built(2, 3, (2, 2), 2, 1)(pair(BATCH, 2, 7)).eval()]
+UNETS = [built(2, 1, (3, 4))(X), built(1, 2, (2, 3, 2), 1)(pair(BATCH, 1, 11))]
+FNOS = [built(2, 1, (3, 2), 3, 1)(X), built(1, 2, (3,), 2, 2)(pair(BATCH, 1, 7))]
+VITS = [built(2, 3, (8, 6), (4, 3), 8, 1, 2)(X), built(2, 3, (8, 6), 2, 4, 2, 2)(X)]
 RECORDS = [
-    Record("ResNet", models.ResNet, None, [built(2, 3, (3, 4), 1)(X)], mixes_batch=True),
-    Record("UNet", models.UNet, None, [built(2, 1, (3, 4))(X)]),
-    Record("FNO", models.FNO, None, [built(2, 1, (3, 2), 3, 1)(X)]),
-    Record("ViT", models.ViT, None, [built(2, 3, (8, 6), (4, 3), 8, 1, 2)(X)]),
+    Record("ResNet", models.ResNet, native.resnet, RESNETS, mixes_batch=True),
+    Record("UNet", models.UNet, native.unet, UNETS),
+    Record("FNO", models.FNO, native.fno, FNOS),
+    Record("ViT", models.ViT, partial(native.vit, heads=2), VITS),
 ]
 CHECKS = [
+    *("values", "gradients", "independent_samples"),
     *("strides", "empty_batch", "parameters_learn", "bad_input", "real_only", "meta", "storage"),
     *("fx", "func", "checkpoint"),
     *(pytest.param(name, marks=pytest.mark.slow) for name in ("compile", "export", "onnx")),
@@ -74,6 +82,11 @@ CHECKS = [
 @pytest.mark.parametrize("record", RECORDS, ids=lambda record: record.name)
 def test_generic_checks(record, name, device):
     check(record, name, device=device, dtype=torch.float32)
+
+
+@pytest.mark.parametrize("record", RECORDS, ids=lambda record: record.name)
+def test_the_architecture_is_the_one_written_in_complex128(record, device):
+    check(record, "gradients", device=device, dtype=torch.float64)
 
 
 @pytest.mark.parametrize(
