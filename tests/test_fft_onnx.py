@@ -60,6 +60,20 @@ def test_transforms(n, route, has_dft):
     assert ("DFT" in operators) == has_dft
 
 
+def test_transforms_of_a_dynamic_length():
+    def transforms(x):
+        signal = pairnn.real(x)
+        return (
+            fft.hilbert(signal),
+            fft.irfft2(x, x.shape[:2], norm="ortho"),
+            fft.irfft(x[:, :-1], x.shape[1]),
+            fft.fft(x, 32, centered=True),
+            pnn.functional.spectral_pool1d(x, 32),
+        )
+
+    assert "DFT" in export_and_compare(transforms, (4, 50, 2), (4, 16, 2))
+
+
 def test_a_length_with_a_large_prime_factor():
     assert "DFT" not in export_and_compare(lambda x: (fft.fft(x),), (3, 5999, 2), (4, 5999, 2))
 

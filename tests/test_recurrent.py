@@ -237,6 +237,8 @@ X, H = torch.ones(5, 2, 3, 2), torch.ones(1, 2, 4, 2)
         (lambda: pnn.ProductRule(pnn.GRU(3, 4), nn.GRU(3, 4)), TypeError, "a real module"),
         (lambda: pnn.ProductRule(nn.GRU(3, 4), nn.LSTMCell(3, 4)), TypeError, "`imag`"),
         (lambda: pnn.ProductRule(nn.GRU(3, 4), nn.GRU(3, 4))(X, H), TypeError, "earlier call"),
+        (lambda: pnn.ProductRule(*[nn.LSTM(3, 4)] * 2)(X, (H, H)), TypeError, "earlier call"),
+        (lambda: pnn.ProductRule(*[nn.GRU(3, 4)] * 2)(X[:, :1], (H, H)), ValueError, "1, 1, 4, 2"),
         (lambda: pnn.ProductRule(nn.Linear(3, 4), nn.Linear(3, 1))(X), ValueError, "one shape"),
     ],
 )

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .paths import is_eager
-from .types import Pair, RealTensor
+from .types import Ints, Pair, RealTensor
 
 
 def is_channels_last(x: Tensor, rank: int) -> bool:
@@ -17,9 +17,10 @@ def is_channels_last(x: Tensor, rank: int) -> bool:
     return rank > 2 and is_eager(x) and x.shape[1] > 1 and 0 < x.stride(1) < x.stride(rank - 1)
 
 
-def move_axis(x: Tensor, source: int, destination: int) -> Tensor:
+def move_axis(x: Tensor, source: Ints, destination: Ints) -> Tensor:
     """`x.movedim` for formulas: the TorchScript exporter writes a negative source into ONNX."""
-    return x.movedim(source % x.ndim, destination % x.ndim)
+    old, new = [(dims,) if isinstance(dims, int) else dims for dims in (source, destination)]
+    return x.movedim([dim % x.ndim for dim in old], [dim % x.ndim for dim in new])
 
 
 def split_axis(x: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:

@@ -62,6 +62,8 @@ def complex_to_real(x: Pair, dims: tuple[int, ...], norm: str | None, n: int) ->
         return torch.fft.irfftn(as_complex(x), sizes, dims, norm)
     if others:
         x = complex_to_complex(x, others, norm, True)
+    if is_onnx_export() and not isinstance(n, int):  # ONNX Runtime's irfft needs a fixed length
+        return complex_to_complex(one_sided(x, last, n), (last,), norm, True).select(-1, 0)
     # The CPU's kernel ignores these parts by itself; cuFFT uses them at some sizes.
     return unguarded(torch.fft.irfftn, as_complex(with_real_ends(x, last, n)), [n], [last], norm)
 

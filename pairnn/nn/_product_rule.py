@@ -9,12 +9,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from .._core.checks import check_pair, check_rank
+from .._core.checks import check_pair, check_rank, check_shape
 from .._core.layout import join, move_axis, parts, split_axis
 from .._core.operation import leaf
+from .._core.trees import leaves
 from .._core.types import Pair, RealTensor
 from ._base import Layer
 
+_NOT_A_STATE = "ProductRule: `hx` must be the state that an earlier call returned."
 _STOCK_RECURRENCES = (nn.LSTM.forward, nn.GRU.forward, nn.RNN.forward)
 
 
@@ -72,17 +74,20 @@ def _in_one_call(rnn: nn.RNNBase, input: Pair | PackedSequence, hx: Any) -> Any:
         x = data = _fold(input, dim, batched)
         count = x.shape[dim]
 
+    depth, is_lstm = rnn.num_layers * (2 if rnn.bidirectional else 1), isinstance(rnn, nn.LSTM)
+    widths = (rnn.proj_size or rnn.hidden_size, rnn.hidden_size)[: 2 if is_lstm else 1]
     # The layers write into tensors made from their state, so under vmap it must be batched
     # whenever the input is. Zeros made from the input are.
-    if hx is None:
-        shape = (rnn.num_layers * (2 if rnn.bidirectional else 1), count)
-        state: Any = data.new_zeros(*shape, rnn.proj_size or rnn.hidden_size)
-        if isinstance(rnn, nn.LSTM):
-            state = (state, data.new_zeros(*shape, rnn.hidden_size))
-    else:
-        state = _each(lambda z: _fold(z, 1, batched) + data.new_zeros(()), hx)
+    start = [data.new_zeros(depth, count, width) for width in widths]
+    if hx is not None:
+        given = leaves(hx)
+        if len(given) != len(start):
+            raise TypeError(_NOT_A_STATE)
+        for z, zeros in zip(given, start, strict=True):
+            check_shape("ProductRule", "hx", z, _unfold(zeros, 1, batched).shape)
+        start = [zeros + _fold(z, 1, batched) for z, zeros in zip(given, start, strict=True)]
 
-    y, state = rnn(x, state)
+    y, state = rnn(x, tuple(start) if is_lstm else start[0])
     output = _each(lambda _, real: _unfold(real, dim, batched), input, y)
     return output, _each(lambda real: _unfold(real, 1, batched), state)
 
@@ -142,7 +147,7 @@ class ProductRule(Layer):
         data = input.data if isinstance(input, PackedSequence) else input
         check_pair("ProductRule", "input", data)
         if hx is not None and not (isinstance(hx, (tuple, list)) and len(hx) == 2):
-            raise TypeError("ProductRule: `hx` must be the state that an earlier call returned.")
+            raise TypeError(_NOT_A_STATE)
         f = _on_each_part(self.real, input, None if hx is None else hx[0])
         g = _on_each_part(self.imag, input, None if hx is None else hx[1])
         if isinstance(f, (Tensor, PackedSequence)):

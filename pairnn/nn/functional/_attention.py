@@ -43,6 +43,11 @@ def _additive(masks: Sequence[Tensor], like: Tensor) -> RealTensor:
     return torch.where(mask, -math.inf, _additive(others, like) if others else like.new_zeros(()))
 
 
+def _is_blind(term: RealTensor) -> Tensor:
+    """Marks the queries that are allowed no key."""
+    return (term == -math.inf).all(-1, keepdim=True)
+
+
 def _with_future(masks: Sequence[Tensor], query: Pair, key: Pair, offset: int = 0) -> list[Tensor]:
     """`masks` and the causal one: query i, at position `offset + i`, sees the keys up to there."""
     queries, keys = [torch.arange(x.shape[-3], device=x.device) for x in (query, key)]
@@ -126,6 +131,8 @@ def scaled_dot_product_attention(
         scale=1 / math.sqrt(query.shape[-2]) if scale is None else scale,
         enable_gqa=enable_gqa,
     )
+    if attn_mask is not None and torch.jit.is_tracing():  # its exported softmax would give NaN
+        out = out.masked_fill(_is_blind(attn_mask), 0)
     out = split_axis(out, -1, value.shape[-2:])
     return out[(0,) * (out.ndim - max(query.ndim, key.ndim, value.ndim))]
 
@@ -202,7 +209,7 @@ def _attend_openly(
     queries, keys = (q / math.sqrt(q.shape[-2])).flatten(-2), k.flatten(-2)
     weights, blind = widen(queries @ keys.transpose(-1, -2)), None
     if mask is not None:
-        blind = (mask == -math.inf).all(-1, keepdim=True)  # softmax would give NaN
+        blind = _is_blind(mask)  # softmax would give NaN
         weights = weights + mask.masked_fill(blind, 0)
     weights = F.dropout(weights.softmax(-1), dropout_p).to(v.dtype)
     out = weights @ v.flatten(-2)
