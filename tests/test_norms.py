@@ -1,11 +1,13 @@
 """The norms on the inputs that break obvious implementations, and their running statistics."""
 
 import copy
+import itertools
 import math
 
 import pytest
 import torch
 from torch.testing import assert_close
+from ways import WAYS, forced
 
 import pairnn
 import pairnn.nn as pnn
@@ -20,15 +22,11 @@ LAYERS = {
 SHAPE = (8, 4, 32, 32, 2)
 
 
-PATHS = [(kind, path) for kind in LAYERS for path in ("eager", "export")] + [("batch", "compile")]
-
-
-@pytest.fixture(params=[(*path, mode) for path in PATHS for mode in MODES], ids=str)
-def norm(request, device, monkeypatch):
-    kind, path, mode = request.param
-    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: path != "eager")
-    monkeypatch.setattr(torch.compiler, "is_exporting", lambda: path == "export")
-    return LAYERS[kind](mode).to(device)
+@pytest.fixture(params=list(itertools.product(LAYERS, MODES, WAYS)), ids="-".join)
+def norm(request, device):
+    kind, mode, way = request.param
+    with forced(way):
+        yield LAYERS[kind](mode).to(device)
 
 
 def both_passes(layer, x):

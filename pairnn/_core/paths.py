@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from .checks import check_choice
 
@@ -119,3 +120,15 @@ def use_complex_kernel(*tensors: Tensor | None) -> bool:
         if x is not None and not (x.dtype in _WIDE and (x.is_cpu or x.is_cuda)):
             return False
     return True
+
+
+def use_composed(*tensors: Tensor | None) -> bool:
+    """Whether a hand-written pass of stock calls, which works in place, may stand in for a formula.
+
+    Selective checkpointing keeps the results of such calls, and refuses one that has changed.
+    """
+    if not use_complex_kernel(*tensors):
+        return False
+    # Its modes are private; tests/test_paths.py pins where they live.
+    modes = _get_current_dispatch_mode_stack()
+    return all(type(mode).__module__ != "torch.utils.checkpoint" for mode in modes)

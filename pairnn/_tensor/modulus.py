@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._core.backward import through_formula
-from .._core.chunks import chunks
 from .._core.layout import parts
 from .._core.operation import operation
-from .._core.paths import is_plain_backward, use_complex_kernel
 from .._core.precision import widen
 from .._core.types import Pair, RealTensor
+from .._kernels import modulus as faster
 
 
 def rescaled(x: Pair) -> tuple[RealTensor, RealTensor, RealTensor]:
@@ -30,43 +27,14 @@ def rescaled(x: Pair) -> tuple[RealTensor, RealTensor, RealTensor]:
     return (re / divisor).masked_fill(zero, 1), (im / divisor).masked_fill(zero, 0), size
 
 
-def _by_formula(x: Pair) -> RealTensor:
+def _magnitude(x: Pair) -> RealTensor:
     re, im, size = rescaled(x)
     return size * (re * re + im * im).sqrt()
 
 
-def radii(x: Pair) -> RealTensor:
-    """|x| for a fast path, with no gradient. It is three times as fast as torch's complex `abs`."""
-    result = torch.empty_like(x[..., 0])
-    for values, out in chunks(x, result):
-        re, im = values.unbind(-1)
-        torch.hypot(out.copy_(re), im.clone(), out=out)  # vectorised only on dense operands
-    return result
-
-
-class _Magnitude(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Pair) -> RealTensor:
-        result = radii(x)
-        ctx.save_for_backward(x)
-        return result
-
-    @staticmethod
-    def backward(ctx: Any, grad: RealTensor) -> tuple[Tensor | None, ...]:
-        (x,) = ctx.saved_tensors
-        if not is_plain_backward(grad):
-            return through_formula(ctx, _by_formula, (x,), grad)
-        # Not saved, so that the result can be changed in place. The floor gives zero gradient 0.
-        radius = radii(x).clamp_min_(torch.finfo(x.dtype).tiny)
-        return (
-            torch.view_as_real(torch.complex(*(part.div(radius).mul_(grad) for part in parts(x)))),
-        )
-
-
 def magnitude(x: Pair) -> RealTensor:
     """|x| in float32 at least: in float16 it could overflow, and nearby magnitudes would tie."""
-    x = widen(x)
-    return _Magnitude.apply(x) if use_complex_kernel(x) else _by_formula(x)
+    return faster.magnitude(_magnitude, widen(x))
 
 
 def has_sign_bit(x: RealTensor) -> Tensor:

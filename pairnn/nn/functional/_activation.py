@@ -11,12 +11,12 @@ from ..._core.checks import check_positive
 from ..._core.dims import resolve_dim
 from ..._core.layout import join, parts
 from ..._core.operation import operation
-from ..._core.paths import use_complex_kernel
 from ..._core.precision import widen
 from ..._core.types import Pair, RealTensor
+from ..._kernels import modulus as faster
 from ..._tensor.modulus import magnitude, sgn
 from ._channels import along
-from ._modrelu_fast import ModReLU
+from ._sums import spread
 
 
 def _with_magnitude(input: Pair, radius: RealTensor) -> Pair:
@@ -25,7 +25,8 @@ def _with_magnitude(input: Pair, radius: RealTensor) -> Pair:
 
 
 def _modrelu(x: Pair, bias: RealTensor) -> Pair:
-    return _with_magnitude(x, (magnitude(x) + bias).relu())
+    radius = magnitude(x)
+    return _with_magnitude(x, (radius + spread(bias, radius)).relu())
 
 
 @operation
@@ -64,7 +65,7 @@ def cprelu(input: Pair, weight: RealTensor, dim: int = 1) -> Pair:
     The shape is kept.
     """
     slopes = along("cprelu", weight, input, dim, tail=1)
-    return torch.where(input > 0, input, input * slopes.to(input.dtype))
+    return torch.where(input > 0, input, input * spread(slopes.to(input.dtype), input))
 
 
 @operation
@@ -75,9 +76,7 @@ def modrelu(input: Pair, bias: RealTensor, dim: int = 1) -> Pair:
     sign of b.
     """
     x, offset = widen(input), along("modrelu", bias, input, dim)
-    if use_complex_kernel(x, widen(bias)) and offset.ndim < x.ndim - 1:
-        return ModReLU.apply(x, offset.to(x.dtype), _modrelu).to(input.dtype)
-    return _modrelu(input, offset)
+    return faster.modrelu(_modrelu, x, offset.to(x.dtype)).to(input.dtype)
 
 
 @operation

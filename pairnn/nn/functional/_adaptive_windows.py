@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
+from ..._core.layout import split_axis
+
 OutputSize = int | Sequence[int | None]
 
 
@@ -28,9 +30,8 @@ def _windows(x: Tensor, output_size: OutputSize) -> Iterator[tuple[int, Tensor, 
 
 def _take(x: Tensor, axis: int, indices: Tensor) -> Tensor:
     """The windows along `axis`, with their members on a new last axis."""
-    return (
-        x.index_select(axis, indices.flatten()).unflatten(axis, indices.shape).movedim(axis + 1, -1)
-    )
+    members = x.index_select(axis, indices.flatten())
+    return split_axis(members, axis, indices.shape).movedim(axis + 1, -1)
 
 
 def adaptive_average(x: Tensor, output_size: OutputSize) -> Tensor:

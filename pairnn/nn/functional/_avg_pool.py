@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
 
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -16,11 +17,38 @@ from ..._core.precision import widen
 from ..._core.types import Ints, Pair
 from ._adaptive_windows import OutputSize, adaptive_average
 from ._pool_windows import fitting_window
+from ._sums import reduce_over
 
 
-def _average(rank: int, pool: Callable[..., Tensor], input: Pair, *options: Any) -> Pair:
+def _on_parts(rank: int, pool: Callable[[Tensor], Tensor], input: Pair) -> Pair:
     x = widen(input) if rank == 3 else input  # torch's CPU kernels lack 3-D half precision
-    return on_channels(lambda channels: pool(channels, *options), x, rank).to(input.dtype)
+    return on_channels(pool, x, rank).to(input.dtype)
+
+
+def _average(
+    rank: int,
+    input: Pair,
+    kernel_size: Ints,
+    stride: Ints | None,
+    padding: Ints,
+    ceil_mode: bool,
+    count_include_pad: bool,
+    divisor: int | None = None,
+) -> Pair:
+    op = f"avg_pool{rank}d"
+    kernel, steps, widths = fitting_window(op, rank, input, kernel_size, stride, padding, ceil_mode)
+    pool = getattr(F, op) if divisor is None else partial(getattr(F, op), divisor_override=divisor)
+
+    def real_average(x: Tensor) -> Tensor:
+        if not (ceil_mode and count_include_pad):
+            return pool(x, kernel, steps, widths, ceil_mode, count_include_pad)
+        # The padding counts, but a last window's overhang does not. Inductor's backward pass counts
+        # both, so the padding is made part of the signal. No window may start after the signal.
+        ends = [(n + w + s - 1) // s for n, w, s in zip(x.shape[2:], widths, steps, strict=True)]
+        x = F.pad(x, [w for w in reversed(widths) for _ in range(2)]) if any(widths) else x
+        return pool(x, kernel, steps, 0, True, False)[(..., *map(slice, ends))]
+
+    return _on_parts(rank, real_average, input)
 
 
 def _adaptive_average(
@@ -29,8 +57,9 @@ def _adaptive_average(
     op = f"adaptive_avg_pool{rank}d"
     check_rank(op, input, (rank + 1, rank + 2))
     if size in (1, (1,) * rank):  # torch would restride this mean in place, which vmap cannot
-        return input.mean(list(range(-rank - 1, -1)), keepdim=True)
-    return _average(rank, adaptive_average if is_onnx_export() else pool, input, size)
+        return reduce_over(torch.mean, widen(input), range(-rank - 1, -1)).to(input.dtype)
+    pool = adaptive_average if is_onnx_export() else pool
+    return _on_parts(rank, lambda x: pool(x, size), input)
 
 
 @operation
@@ -43,9 +72,7 @@ def avg_pool1d(
     count_include_pad: bool = True,
 ) -> Pair:
     """The complex mean of each window of `([N,] C, L, 2)`."""
-    sizes = fitting_window("avg_pool1d", 1, input, kernel_size, stride, padding, ceil_mode)
-    options = *sizes, ceil_mode, count_include_pad
-    return _average(1, F.avg_pool1d, input, *options)
+    return _average(1, input, kernel_size, stride, padding, ceil_mode, count_include_pad)
 
 
 @operation
@@ -59,9 +86,8 @@ def avg_pool2d(
     divisor_override: int | None = None,
 ) -> Pair:
     """The complex mean of each window of `([N,] C, H, W, 2)`."""
-    sizes = fitting_window("avg_pool2d", 2, input, kernel_size, stride, padding, ceil_mode)
-    options = *sizes, ceil_mode, count_include_pad
-    return _average(2, F.avg_pool2d, input, *options, divisor_override)
+    options = padding, ceil_mode, count_include_pad, divisor_override
+    return _average(2, input, kernel_size, stride, *options)
 
 
 @operation
@@ -75,9 +101,8 @@ def avg_pool3d(
     divisor_override: int | None = None,
 ) -> Pair:
     """The complex mean of each window of `([N,] C, D, H, W, 2)`."""
-    sizes = fitting_window("avg_pool3d", 3, input, kernel_size, stride, padding, ceil_mode)
-    options = *sizes, ceil_mode, count_include_pad
-    return _average(3, F.avg_pool3d, input, *options, divisor_override)
+    options = padding, ceil_mode, count_include_pad, divisor_override
+    return _average(3, input, kernel_size, stride, *options)
 
 
 @operation

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from ..._core.checks import check_shape, check_size, logical_shape
 from ..._core.operation import operation
-from ..._core.paths import is_cpu_compile
 from ..._core.precision import widen
 from ..._core.types import Pair, RealTensor
-from ._batch_norm_fast import fast_batch_norm
-from ._batch_norm_rows import batch_norm_by_rows
-from ._norm import check_affine, check_channels, has_fast_path, mean_over, per_channel
-from ._norm_fast import circular_group_norm
+from ..._kernels import norm as faster
+from ._norm import check_affine, check_channels, mean_over, per_channel
 from ._norm_modes import Average, Mode, get_mode, normalise, rescale
 
 
@@ -42,7 +40,7 @@ def check_state(
 
 
 def normalise_channels(
-    mode: Mode, x: Pair, weight: Tensor | None, bias: Pair | None, eps: float, average: Average
+    mode: Mode, average: Average, eps: float, x: Pair, weight: Tensor | None, bias: Pair | None
 ) -> tuple[Pair, Pair, Tensor]:
     """`normalise` of `(N, C, *S, 2)`, with a weight and a bias for each channel."""
     return normalise(mode, average, eps, x, per_channel(weight, x), per_channel(bias, x))
@@ -83,18 +81,15 @@ def _with_running(
     if running_mean is None or running_var is None:
         raise ValueError(f"{op}: evaluation needs `running_mean` and `running_var`.")
 
-    def formula(x: Pair, weight: Tensor | None, bias: Pair | None) -> Pair:
-        mean, variance, weight, bias = (per_channel(t, x) for t in (*statistics, weight, bias))
-        assert mean is not None
-        assert variance is not None
-        return rescale(mode, x - mean, variance, weight, bias, eps)
+    mean, variance = running_mean.to(x.dtype), running_var.to(x.dtype)
 
-    statistics = running_mean.to(x.dtype), running_var.to(x.dtype)
-    if has_fast_path(x, weight, bias):
-        return fast_batch_norm(formula, mode, x, weight, bias, eps, statistics)[0]
-    if is_cpu_compile(x) and x.numel() > 0:
-        return batch_norm_by_rows(mode, x, weight, bias, eps, statistics)[0]
-    return formula(x, weight, bias)
+    def formula(x: Pair, weight: Tensor | None, bias: Pair | None) -> tuple[Pair, Pair, Tensor]:
+        centre, power, weight, bias = (per_channel(t, x) for t in (mean, variance, weight, bias))
+        assert centre is not None
+        assert power is not None
+        return rescale(mode, x - centre, power, weight, bias, eps), mean, variance
+
+    return faster.batch_norm(formula, x, weight, bias, mean, variance, mode, eps)[0]
 
 
 def _untouched(mode: Mode, x: Pair, weight: Tensor | None, bias: Pair | None) -> Pair:
@@ -131,17 +126,8 @@ def batch_norm(
             "batch_norm: Expected more than 1 value per channel when training, got logical shape "
             f"{logical_shape(input)}. Use a larger batch, or eval()."
         )
-    average = mean_over([0, *range(2, x.ndim - 1)])
-    if has_fast_path(x, weight, bias):
-
-        def formula(x: Pair, weight: Tensor | None, bias: Pair | None) -> Pair:
-            return normalise_channels(kind, x, weight, bias, eps, average)[0]
-
-        output, mean, variance = fast_batch_norm(formula, kind, x, weight, bias, eps, None)
-    elif is_cpu_compile(x):
-        output, mean, variance = batch_norm_by_rows(kind, x, weight, bias, eps, None)
-    else:
-        output, mean, variance = normalise_channels(kind, x, weight, bias, eps, average)
+    formula = partial(normalise_channels, kind, mean_over([0, *range(2, x.ndim - 1)]), eps)
+    output, mean, variance = faster.batch_norm(formula, x, weight, bias, None, None, kind, eps)
     update_running(running_mean, running_var, mean, variance, count, momentum)
     return output.to(input.dtype)
 
@@ -174,9 +160,7 @@ def instance_norm(
             "instance_norm: Expected more than 1 spatial element when training, got logical shape "
             f"{logical_shape(input)}. Use a larger input, or GroupNorm."
         )
-    if mode == "circular" and running_mean is None and has_fast_path(x, weight, bias):
-        return circular_group_norm(x, x.shape[1], weight, bias, eps).to(input.dtype)
     average = mean_over(range(2, x.ndim - 1))
-    output, mean, variance = normalise_channels(kind, x, weight, bias, eps, average)
+    output, mean, variance = normalise_channels(kind, average, eps, x, weight, bias)
     update_running(running_mean, running_var, mean.mean(0), variance.mean(0), count, momentum)
     return output.to(input.dtype)

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..._core.checks import check_rank, check_shape
-from ..._core.layout import view_complex, view_pair
+from ..._core.layout import move_axis, split_axis, view_complex, view_pair
 from ..._core.operation import operation
 from ..._core.paths import is_onnx_export, use_complex_kernel
 from ..._core.types import Ints, Pair, RealTensor
@@ -21,6 +21,10 @@ from ._pool_windows import fitting_window, window
 def _flat(x: Pair) -> Pair:
     """`(N, C, *S, 2)` as `(N, prod(S), C, 2)`: a view, in the convolutions' memory order."""
     return x.movedim(1, -2).flatten(1, -3)
+
+
+def _unflat(x: Pair, sizes: Sequence[int]) -> Pair:
+    return move_axis(split_axis(x, 1, sizes), -2, 1)
 
 
 def _flat_indices(indices: Tensor) -> Tensor:
@@ -42,7 +46,7 @@ def _maximum(
         chosen = view_pair(view_complex(flat).gather(1, places[..., 0]))
     else:
         chosen = flat.gather(1, places)
-    output = chosen.unflatten(1, indices.shape[2:]).movedim(-2, 1)
+    output = _unflat(chosen, indices.shape[2:])
     if not batched:
         output, indices = output.squeeze(0), indices.squeeze(0)
     return (output, indices) if return_indices else output
@@ -75,8 +79,8 @@ def _unpool(
                 f"{tuple(size)}, but got {tuple(output_size)}. Leave out the pair axis."
             )
         size = asked
-    canvas = _flat(input.new_zeros((input.shape[0], *size, input.shape[1], 2)).movedim(-2, 1))
-    return canvas.scatter(1, _flat_indices(indices), _flat(input)).unflatten(1, size).movedim(-2, 1)
+    canvas = _flat(move_axis(input.new_zeros((input.shape[0], *size, input.shape[1], 2)), -2, 1))
+    return _unflat(canvas.scatter(1, _flat_indices(indices), _flat(input)), size)
 
 
 @operation

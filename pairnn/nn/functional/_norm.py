@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from functools import partial
 
@@ -16,22 +15,17 @@ from ..._core.checks import (
     check_shape,
     logical_shape,
 )
+from ..._core.layout import split_axis
 from ..._core.operation import operation
-from ..._core.paths import is_eager, use_complex_kernel
 from ..._core.precision import widen
 from ..._core.types import Pair, RealTensor
-from ._layer_norm_fast import WhiteningLayerNorm
-from ._norm_fast import circular_group_norm, circular_layer_norm
+from ..._kernels import norm as faster
 from ._norm_modes import Average, Mode, get_mode, normalise, rescale
+from ._sums import reduce_over
 
 
 def mean_over(dims: Sequence[int]) -> Average:
-    return lambda x: x.mean(list(dims), keepdim=True)
-
-
-def has_fast_path(x: Pair, weight: Tensor | None, bias: Pair | None) -> bool:
-    """For a widened input. The parameters may be in any precision."""
-    return use_complex_kernel(x) and is_eager(weight, bias) and x.numel() > 0
+    return lambda x: reduce_over(torch.mean, x, dims)
 
 
 def check_affine(
@@ -87,19 +81,9 @@ def layer_norm(
     kind = get_mode("layer_norm", mode)
     axes = _last_axes("layer_norm", input, normalized_shape)
     check_affine("layer_norm", kind, normalized_shape, weight, bias, eps)
-    x = widen(input)
-    if mode == "circular" and has_fast_path(x, weight, bias):
-        return circular_layer_norm(x, len(normalized_shape), weight, bias, eps).to(input.dtype)
-    if mode == "whiten" and has_fast_path(x, weight, bias):
-        weight, bias = (
-            p if p is None else p.to(x.dtype).flatten(0, len(axes) - 1) for p in (weight, bias)
-        )
-        rows = x.reshape(-1, math.prod(normalized_shape), 2)
-        formula = partial(_over_axes, kind, [1], eps)
-        return (
-            WhiteningLayerNorm.apply(rows, weight, bias, formula, eps).view(x.shape).to(input.dtype)
-        )
-    return _over_axes(kind, axes, eps, x, weight, bias).to(input.dtype)
+    formula = partial(_over_axes, kind, axes, eps)
+    output = faster.layer_norm(formula, widen(input), weight, bias, len(axes), kind, eps)
+    return output.to(input.dtype)
 
 
 @operation
@@ -138,10 +122,8 @@ def group_norm(
     check_divisible("group_norm", "channels", channels, "num_groups", num_groups)
     check_affine("group_norm", kind, (channels,), weight, bias, eps)
     x = widen(input)
-    if mode == "circular" and has_fast_path(x, weight, bias):
-        return circular_group_norm(x, num_groups, weight, bias, eps).to(input.dtype)
     groups = (num_groups, channels // num_groups)
     weight, bias = per_channel(weight, input), per_channel(bias, input)
-    weight, bias = (None if p is None else p.unflatten(0, groups) for p in (weight, bias))
-    output = _over_axes(kind, range(2, input.ndim), eps, x.unflatten(1, groups), weight, bias)
+    weight, bias = (None if p is None else split_axis(p, 0, groups) for p in (weight, bias))
+    output = _over_axes(kind, range(2, input.ndim), eps, split_axis(x, 1, groups), weight, bias)
     return output.flatten(1, 2).to(input.dtype)

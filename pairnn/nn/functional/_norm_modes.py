@@ -13,28 +13,25 @@ import torch
 from torch import Tensor
 
 from ..._core.checks import check_choice
-from ..._core.layout import join, parts
+from ..._core.layout import join, parts, split_axis
 from ..._core.types import Pair
+from ._sums import spread
 
 Average = Callable[[Tensor], Tensor]
 """Averages over the axes being normalised, keeping them with size 1."""
 
 
 def _matrix(a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> Tensor:
-    return torch.stack((a, b, c, d), dim=-1).unflatten(-1, (2, 2))
+    return split_axis(torch.stack((a, b, c, d), dim=-1), -1, (2, 2))
 
 
 def entries(matrix: Tensor) -> list[Tensor]:
     """a, b, c, d of `(..., 2, 2)` matrices [[a, b], [c, d]]."""
-    return [entry for row in parts(matrix.mT) for entry in parts(row)]
-
-
-def times(matrix: Tensor, values: Pair) -> Pair:
-    """`(..., 2, 2)` matrices times `(..., 2)` values, in full precision even under autocast."""
-    return (matrix * values.unsqueeze(-2)).sum(-1)
+    return [entry for row in parts(matrix.transpose(-2, -1)) for entry in parts(row)]
 
 
 class Mode:
+    name: str
     tail: tuple[int, ...]
 
     def variance(self, x: Pair, average: Average) -> Tensor:
@@ -75,7 +72,7 @@ class Mode:
 class Whiten(Mode):
     """(2 (V + eps I))^(-1/2), for the covariance V of the two parts."""
 
-    tail = (2, 2)
+    name, tail = "whiten", (2, 2)
 
     def variance(self, x: Pair, average: Average) -> Tensor:
         re, im = parts(x)
@@ -107,7 +104,7 @@ class Whiten(Mode):
 
     def apply(self, gain: Tensor, x: Pair) -> Pair:
         re, im = parts(x)
-        a, b, c, d = entries(gain)
+        a, b, c, d = (spread(entry, re) for entry in entries(gain))
         return join(re * a + im * b, re * c + im * d)
 
     def compose(self, weight: Tensor, gain: Tensor) -> Tensor:
@@ -121,7 +118,7 @@ class Whiten(Mode):
 class Split(Mode):
     """(2 (v + eps))^(-1/2), for the variance v of each part."""
 
-    tail = (2,)
+    name, tail = "split", (2,)
 
     def variance(self, x: Pair, average: Average) -> Tensor:
         return average(x * x)
@@ -136,13 +133,13 @@ class Split(Mode):
         return torch.diag_embed(gain)
 
     def apply(self, gain: Tensor, x: Pair) -> Pair:
-        return x * gain
+        return x * spread(gain, x)
 
 
 class Circular(Mode):
     """(E|z|^2 + eps)^(-1/2): one scale, which commutes with a turn of phase."""
 
-    tail = ()
+    name, tail = "circular", ()
 
     def variance(self, x: Pair, average: Average) -> Tensor:
         return average(x * x).sum(-1)
@@ -157,7 +154,7 @@ class Circular(Mode):
         return torch.diag_embed(torch.stack((gain, gain), dim=-1))
 
     def apply(self, gain: Tensor, x: Pair) -> Pair:
-        return x * gain.unsqueeze(-1)
+        return x * spread(gain.unsqueeze(-1), x)
 
     def unit_variance(self, like: Tensor) -> Tensor:
         return self.identity(like)
@@ -169,7 +166,7 @@ def _inverse_root(variance: Tensor, eps: float) -> Tensor:
     return (variance + eps).clamp_min(eps / 2).sqrt().reciprocal()
 
 
-_MODES = {"whiten": Whiten(), "split": Split(), "circular": Circular()}
+_MODES = {mode.name: mode for mode in (Whiten(), Split(), Circular())}
 
 
 def get_mode(op: str, name: str) -> Mode:
@@ -184,7 +181,7 @@ def centre(x: Pair, average: Average) -> tuple[Pair, Pair]:
     rough = average(x.detach())
     x = x - rough
     rest = average(x)
-    return x - rest, rough + rest
+    return x - spread(rest, x), rough + rest
 
 
 def rescale(
@@ -199,7 +196,7 @@ def rescale(
     output = mode.apply(mode.gain(variance, eps), centred)
     if weight is not None:
         output = mode.apply(weight, output)
-    return output if bias is None else output + bias
+    return output if bias is None else output + spread(bias, output)
 
 
 def normalise(

@@ -14,6 +14,7 @@ from ..._core.types import Pair, RealTensor
 from ._batch_norm import batch_norm, check_state, update_running
 from ._norm import per_channel
 from ._norm_modes import centre, get_mode, rescale
+from ._sums import reduce_over, spread
 
 
 class _Sum(torch.autograd.Function):
@@ -64,7 +65,7 @@ def sync_batch_norm(
     count = x.shape[0] * math.prod(x.shape[2:-1])
 
     def here(values: Tensor) -> Tensor:  # a process with an empty batch must still take part
-        return values.sum([0, *range(2, x.ndim - 1)], keepdim=True) / max(count, 1)
+        return reduce_over(torch.sum, values, [0, *range(2, x.ndim - 1)]) / max(count, 1)
 
     centred, own_mean = centre(x, here)
     own = [x.new_full((1,), count), own_mean, kind.variance(centred, here)]
@@ -79,6 +80,6 @@ def sync_batch_norm(
     offsets, mean = centre(means, across)
     variance = across(variances) + kind.variance(offsets, across)
     update_running(running_mean, running_var, mean, variance, total, momentum)
-    centred = centred + offsets[distributed.get_rank(process_group)]
+    centred = centred + spread(offsets[distributed.get_rank(process_group)], x)
     output = rescale(kind, centred, variance, per_channel(weight, x), per_channel(bias, x), eps)
     return output.to(input.dtype)
