@@ -55,6 +55,11 @@ def test_norm_with_extreme_values(ord, odd):
     assert_close(linalg.vector_norm(x, ord), expected, rtol=1e-5, atol=0, equal_nan=True)
 
 
+def test_a_count_has_gradient_zero():
+    x = torch.tensor([[0.0, 0.0], [3.0, 4.0]], requires_grad=True)
+    assert_close(torch.autograd.grad(linalg.vector_norm(x, 0), x)[0], torch.zeros(2, 2))
+
+
 def test_norm_of_nothing_and_in_float16():
     assert [linalg.vector_norm(pairnn.ones(0), ord).item() for ord in (0, 1, 2, 3)] == [0] * 4
     assert linalg.vector_norm(torch.tensor([300, 400], dtype=torch.float16)).item() == 500
@@ -88,6 +93,12 @@ def test_only_one_triangle_is_read(upper):
     spoiled = (spoiled + pairnn.mul(pairnn.eye(3), 5j)).requires_grad_()
     assert_close(linalg.cholesky(spoiled, upper=upper), linalg.cholesky(A, upper=upper))
     assert_close(linalg.eigh(spoiled, "U" if upper else "L")[0], linalg.eigh(A)[0])
+    assert_close(linalg.eigvalsh(spoiled, "U" if upper else "L"), linalg.eigh(A)[0])
+    if not upper:
+        spoiled = spoiled.nan_to_num(7)
+        results = linalg.pinv(spoiled, hermitian=True), linalg.inv(A.requires_grad_())
+        assert_close(*results)
+        assert_close(*torch.autograd.grad([x.sum() for x in results], (spoiled, A)))
 
 
 @pytest.mark.parametrize("function", [linalg.cholesky, linalg.inv])

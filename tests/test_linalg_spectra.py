@@ -1,4 +1,4 @@
-"""Gradients of the decompositions at repeated, nearly repeated and zero values."""
+"""Decompositions at repeated, nearly repeated and zero values: gradients, and forms for ONNX."""
 
 import pytest
 import torch
@@ -6,6 +6,7 @@ from torch.testing import assert_close
 
 import pairnn
 from pairnn import from_complex, linalg, to_complex
+from pairnn.linalg import _jacobi
 
 DTYPES = pytest.mark.parametrize(
     ("dtype", "allowed"), [(torch.float32, 2e-5), (torch.float64, 1e-7)]
@@ -141,3 +142,43 @@ def test_a_loss_on_an_arbitrary_phase_is_refused(vectors):
     loss = vectors(pairnn.randn(3, 3).requires_grad_()).sum()
     with pytest.raises(RuntimeError, match="phase"):
         loss.backward()
+
+
+def assert_near(x, z):
+    x = to_complex(x.double()) if z.is_complex() else x.double()
+    assert (x - z).norm() < 1e-5 * z.norm()
+
+
+@pytest.mark.parametrize("size", [1e-25, 1e30])
+@pytest.mark.parametrize("values", [[2], [1, 1], [1, 0, 0], [9, 3, 1, 1, 1], [1] * 5 + [0] * 3])
+def test_the_rotations_for_onnx_converge(values, size):
+    n = len(values)
+    A, H = (size * with_spectrum(values, *shape) for shape in ((n + 1, n), (n, n, True)))
+    x = from_complex(A).float()
+    assert_near(_jacobi.svdvals(x), torch.linalg.svdvals(A))
+    assert_near(_jacobi.pinv(x, torch.tensor(0.0), torch.tensor(1e-6)), torch.linalg.pinv(A, 1e-6))
+    w, V = _jacobi.eigh(from_complex(-H).float())
+    assert_near(w, torch.linalg.eigvalsh(-H))
+    assert_near(pairnn.matmul(pairnn.scale(V, w), pairnn.adjoint(V)), -H)
+
+
+def test_the_rotations_refuse_a_size_at_which_they_might_not_converge():
+    with pytest.raises(ValueError, match="at most 32, but it is 33"):
+        _jacobi.svdvals(pairnn.eye(33))
+
+
+@pytest.mark.slow
+def test_a_principal_eigenvector_in_onnx_runtime():
+    """A beamformer's steering vector, from a faint covariance with equal noise eigenvalues."""
+    onnxruntime = pytest.importorskip("onnxruntime")
+
+    class Steering(torch.nn.Module):
+        def forward(self, covariance):
+            v = linalg.eigh(covariance).eigenvectors[:, -1]
+            return pairnn.div(v, v[0])
+
+    R = 1e-10 * with_spectrum([1, 1, 1, 5], 4, 4, hermitian=True).cpu()
+    x, v = from_complex(R).float(), torch.linalg.eigh(R).eigenvectors[:, -1]
+    program = torch.onnx.export(Steering().eval(), (x,), dynamo=True, verbose=False)
+    session = onnxruntime.InferenceSession(program.model_proto.SerializeToString())
+    assert_near(torch.from_numpy(session.run(None, {"covariance": x.numpy()})[0]), v / v[0])

@@ -50,4 +50,4 @@ def cov(
     shares = (weights / (total - lost).clamp_min(0)).unsqueeze(-1)
     with no_autocast(x):
         covariance = matmul(centred * shares.to(x.dtype), adjoint(centred))
-    return covariance.squeeze((0, 1)).to(input.dtype)
+    return (covariance[0, 0] if x.shape[0] == 1 else covariance).to(input.dtype)

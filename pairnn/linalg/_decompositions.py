@@ -1,4 +1,4 @@
-"""Eigenvalue, singular-value and QR decompositions. Their vectors need torch's complex kernels."""
+"""Eigenvalue, singular-value and QR decompositions."""
 
 from __future__ import annotations
 
@@ -9,12 +9,13 @@ import torch
 from .._core.checks import check_choice
 from .._core.layout import as_complex, as_pair
 from .._core.operation import operation
+from .._core.paths import is_onnx_export, is_real_only
 from .._core.precision import widen
 from .._core.types import Pair, RealTensor
 from .._tensor.products import check_matrices
-from . import _derivatives
+from . import _derivatives, _jacobi
 from ._embedding import to_blocks, with_real_diagonal
-from ._matrices import check_square, needs_real_form, with_hermitian_tangent
+from ._matrices import check_square, hermitian_from, with_hermitian_tangent
 
 _TRIANGLES = ("L", "U", "l", "u")
 
@@ -72,8 +73,12 @@ def eigh(A: Pair, UPLO: str = "L") -> EighResult:
     """
     check_square("eigh", A)
     check_choice("eigh", "UPLO", UPLO, _TRIANGLES)
-    w, V = _derivatives.eigh(as_complex(widen(A)), A.dtype, UPLO)
-    return EighResult(w.to(A.dtype), as_pair(V).to(A.dtype))
+    if is_onnx_export():
+        w, V = _jacobi.eigh(hermitian_from(widen(A), UPLO in "Uu"))
+    else:
+        w, vectors = _derivatives.eigh(as_complex(widen(A)), A.dtype, UPLO)
+        V = as_pair(vectors)
+    return EighResult(w.to(A.dtype), V.to(A.dtype))
 
 
 @operation
@@ -81,8 +86,10 @@ def eigvalsh(input: Pair, UPLO: str = "L") -> RealTensor:
     """The eigenvalues of `eigh` alone: `(*, n, n, 2)` to real `(*, n)`, in ascending order."""
     check_square("eigvalsh", input, "input")
     check_choice("eigvalsh", "UPLO", UPLO, _TRIANGLES)
+    if is_onnx_export():
+        return eigh(input, UPLO).eigenvalues
     A = widen(input)
-    if needs_real_form():
+    if is_real_only():
         w, _ = _derivatives.eigh(to_blocks(with_real_diagonal(A)), A.dtype, UPLO)
         return _once_each(w).to(input.dtype)
     return torch.linalg.eigvalsh(as_complex(with_hermitian_tangent(A)), UPLO).to(input.dtype)
@@ -112,7 +119,9 @@ def svdvals(A: Pair, *, driver: str | None = None) -> RealTensor:
     """
     check_matrices("svdvals", "A", A)
     matrix = widen(A)
-    if needs_real_form():
+    if is_onnx_export():
+        return _jacobi.svdvals(matrix).to(A.dtype)
+    if is_real_only():
         _, S, _ = _derivatives.svd(to_blocks(matrix), matrix.dtype, False, driver)
         return _once_each(S).to(A.dtype)
     return torch.linalg.svdvals(as_complex(matrix), driver=driver).to(A.dtype)

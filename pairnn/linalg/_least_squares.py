@@ -9,14 +9,16 @@ from torch import Tensor
 
 from .._core.checks import check_broadcast, check_choice, check_same_dtype, logical_shape
 from .._core.operation import operation
+from .._core.paths import is_onnx_export
 from .._core.precision import no_autocast, widen
 from .._core.types import Pair, RealTensor
 from .._tensor.arithmetic import abs_square
 from .._tensor.operands import result_dtype
 from .._tensor.products import check_matrices, matmul
+from . import _jacobi
 from ._decompositions import svdvals
-from ._embedding import from_blocks, to_blocks, with_real_diagonal
-from ._matrices import change, check_square, holds_vectors
+from ._embedding import from_blocks, to_blocks
+from ._matrices import change, check_square, hermitian_from, holds_vectors
 
 
 class LstsqResult(NamedTuple):
@@ -63,10 +65,13 @@ def pinv(
     # The default is spelled out, since torch would take it from the size of the real matrix.
     atol, rtol = tensor(0 if atol is None else atol), rcond if rtol is None else rtol
     rtol = tensor(_default_rtol(A)) * (atol <= 0) if rtol is None else tensor(rtol)
+    if hermitian:  # as in torch, both triangles take the gradient
+        A = hermitian_from(A.detach()) + change(A)
+    if is_onnx_export():
+        return _jacobi.pinv(A, atol, rtol).to(input.dtype)
     # Always on the real matrix: under a dispatch mode, torch's complex kernel loses a conjugate.
-    blocks = to_blocks(with_real_diagonal(A.detach()) + change(A) if hermitian else A)
     with no_autocast(A):
-        inverse = torch.linalg.pinv(blocks, atol=atol, rtol=rtol, hermitian=hermitian)
+        inverse = torch.linalg.pinv(to_blocks(A), atol=atol, rtol=rtol, hermitian=hermitian)
     return from_blocks(inverse).to(input.dtype)
 
 

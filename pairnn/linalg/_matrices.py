@@ -8,6 +8,7 @@ from .._core.checks import logical_shape
 from .._core.paths import is_eager, is_onnx_export, is_real_only
 from .._core.types import Pair
 from .._tensor.products import adjoint, check_matrices
+from ._embedding import with_real_diagonal
 
 
 def needs_real_form() -> bool:
@@ -31,6 +32,14 @@ def check_square(op: str, A: Pair, name: str = "A") -> None:
 def is_transformed(A: Pair) -> bool:
     """Whether `A` may carry a forward-mode tangent."""
     return not (is_eager(A) or torch.compiler.is_compiling())
+
+
+def hermitian_from(A: Pair, upper: bool = False) -> Pair:
+    """The Hermitian matrix that one triangle of `A` stands for."""
+    columns = torch.arange(A.shape[-2], device=A.device).unsqueeze(-1)
+    rows = columns.unsqueeze(-1)
+    read = rows < columns if upper else rows > columns
+    return with_real_diagonal(torch.where(read, A, adjoint(A)))
 
 
 def change(A: Pair) -> Pair:

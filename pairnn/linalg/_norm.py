@@ -23,7 +23,7 @@ from ._decompositions import svdvals
 def _power_norm(r: RealTensor, ord: float, dims: tuple[int, ...]) -> RealTensor:
     """(sum r^ord)^(1 / ord) of magnitudes, with `dims` kept."""
     if ord == 0:
-        return (r != 0).to(r.dtype).sum(dims, keepdim=True)
+        return r.masked_fill(r != 0, 1).sum(dims, keepdim=True)
     if ord == 1 or count(r, dims) == 0:
         return r.sum(dims, keepdim=True)
     dominant = r.amax(dims, keepdim=True) if ord > 0 else r.amin(dims, keepdim=True)

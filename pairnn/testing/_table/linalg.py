@@ -11,6 +11,7 @@ from pairnn import linalg
 
 from .._record import Record
 from .._samples import BATCH, pair, sample
+from ._common import native
 
 
 def _spread(z: Tensor) -> Tensor:
@@ -42,6 +43,11 @@ def _outer_products(columns: Tensor, rows: Tensor) -> Tensor:
     return columns.mT.unsqueeze(-1) * rows.unsqueeze(-2)
 
 
+def _eigh_summary(w: Tensor, V: Tensor) -> tuple[Tensor, ...]:
+    V = V if V.is_complex() else native(V)  # ONNX Runtime is compared with eager's pairs
+    return w, _outer_products(V, V.mH)
+
+
 def _svd_summary(U: Tensor, S: Tensor, Vh: Tensor) -> tuple[Tensor, ...]:
     k = S.shape[-1]
     # Nothing but unitarity fixes the further vectors of `full_matrices`, which take no gradient.
@@ -52,8 +58,8 @@ def _svd_summary(U: Tensor, S: Tensor, Vh: Tensor) -> tuple[Tensor, ...]:
 _SQUARE = pair(BATCH, 3, 3, domain=_pivoting)
 _POSITIVE, _SMALL_POSITIVE = pair(BATCH, 3, 3, domain=_positive), pair(2, 2, domain=_positive)
 _TALL, _WIDE = pair(BATCH, 5, 2, domain=_spread), pair(2, 3, domain=_spread)
-_NO_ONNX = {"onnx": "ONNX has no matrix decompositions"}
-_DECOMPOSITION_GAPS = {"real_only": "it needs torch's complex kernel", **_NO_ONNX}
+_COMPLEX_KERNEL = {"real_only": "it needs torch's complex kernel"}
+_DECOMPOSITION_GAPS = {**_COMPLEX_KERNEL, "onnx": "ONNX has no matrix decompositions"}
 _TRIANGULAR, _FACTOR = pair(BATCH, 3, 3, domain=_spread), pair(BATCH, 3, 3, domain=_factor)
 _SQUARES = [sample(_SQUARE), sample(pair(2, 2, domain=_pivoting)), sample(pair(1, 1))]
 
@@ -102,9 +108,9 @@ RECORDS = [
         linalg.eigh,
         torch.linalg.eigh,
         [sample(_POSITIVE), sample(_SMALL_POSITIVE, "U")],
-        summary=lambda w, V: (w, _outer_products(V, V.mH)),
+        summary=_eigh_summary,
         singular_at_zero=True,
-        gaps=_DECOMPOSITION_GAPS,
+        gaps=_COMPLEX_KERNEL,
     ),
     Record(
         "linalg.svd",
@@ -138,7 +144,6 @@ RECORDS = [
         linalg.eigvalsh,
         torch.linalg.eigvalsh,
         [sample(_POSITIVE), sample(pair(2, 2, domain=_spread), "U")],
-        gaps=_NO_ONNX,
     ),
     Record(
         "linalg.svdvals",
@@ -146,7 +151,6 @@ RECORDS = [
         torch.linalg.svdvals,
         [sample(_TALL), sample(_WIDE)],
         symmetry="invariant",
-        gaps=_NO_ONNX,
     ),
     Record(
         "linalg.pinv",
@@ -158,7 +162,6 @@ RECORDS = [
             sample(_WIDE, 0.7),
             sample(_SMALL_POSITIVE, hermitian=True),
         ],
-        gaps=_NO_ONNX,
     ),
     Record(
         "linalg.lstsq",
@@ -170,7 +173,6 @@ RECORDS = [
             sample(_WIDE, pair(2), driver="gelsy"),
         ],
         symmetry="invariant",
-        gaps=_NO_ONNX,
     ),
     Record("linalg.det", linalg.det, torch.linalg.det, _SQUARES),
     Record("linalg.slogdet", linalg.slogdet, torch.linalg.slogdet, _SQUARES, singular_at_zero=True),
