@@ -79,6 +79,29 @@ INLINE Vec square_root(Vec x) {
   return x;
 }
 
+// NaN is not zero, and -0 is.
+INLINE bool any_nonzero(Vec x) {
+#if defined(__AVX512F__)
+  return _mm512_cmp_ps_mask(x, Vec{}, _CMP_NEQ_UQ);
+#elif defined(__AVX2__)
+  return _mm256_movemask_ps((Vec)(x != 0));
+#else
+  return x[0] != 0 || x[1] != 0 || x[2] != 0 || x[3] != 0;
+#endif
+}
+
+// A vector seen as complex values, to move them whole.
+typedef std::int64_t Pairs __attribute__((vector_size(4 * LANES)));
+
+INLINE std::int64_t pair_at(const float* p) {
+  std::int64_t bits;
+  std::memcpy(&bits, p, sizeof bits);
+  return bits;
+}
+
+// The complex value at p, in every pair of lanes.
+INLINE Vec splat_pair(const float* p) { return (Vec)(pair_at(p) + Pairs{}); }
+
 // No access needs an aligned address.
 typedef float UnalignedVec __attribute__((vector_size(4 * LANES), aligned(4)));
 INLINE Vec load(const float* p) { return *reinterpret_cast<const UnalignedVec*>(p); }
@@ -87,7 +110,7 @@ INLINE void store(float* p, Vec v) { *reinterpret_cast<UnalignedVec*>(p) = v; }
 // The first `count` floats, or a whole vector if there are more. Other lanes are zero, and memory
 // beyond them is not touched.
 INLINE Vec load(const float* p, Index count) {
-  if (count >= LANES) return load(p);
+  if (__builtin_expect(count >= LANES, 1)) return load(p);
 #if defined(__AVX512F__)
   return _mm512_maskz_loadu_ps((1u << count) - 1, p);
 #elif defined(__AVX2__)
@@ -100,7 +123,7 @@ INLINE Vec load(const float* p, Index count) {
 }
 
 INLINE void store(float* p, Vec v, Index count) {
-  if (count >= LANES) return store(p, v);
+  if (__builtin_expect(count >= LANES, 1)) return store(p, v);
 #if defined(__AVX512F__)
   _mm512_mask_storeu_ps(p, (1u << count) - 1, v);
 #else

@@ -1,6 +1,10 @@
-"""Convolutions: their arguments, as torch takes them."""
+"""Convolutions: their arguments, as torch takes them, and their formula."""
 
 from __future__ import annotations
+
+from typing import Any
+
+import torch
 
 from ..._core.checks import (
     check_choice,
@@ -13,10 +17,36 @@ from ..._core.checks import (
     check_size,
     per_axis,
 )
+from ..._core.layout import block_weight, pack_channels, unpack_channels
 from ..._core.operation import operation
 from ..._core.types import Ints, Pair
-from ._conv_algorithms import Options, Sizes, convolve
+from ..._kernels.conv import convolve
+from ..._kernels.conv_plan import Options, Sizes
+from ..._tensor.arithmetic import conj
 from ._padding import pad
+
+
+def _by_blocks(x: Pair, weight: Pair, bias: Pair | None, *options: Any) -> Pair:
+    """The formula: one real channels-last call, with each complex weight as a 2x2 block."""
+    stride, padding, dilation, transposed, extra, groups = options
+    if len(stride) == 1:  # torch's 1-D convolution would copy its input to channels-first
+        flat = (1, *stride), (0, *padding), (1, *dilation), transposed, (0, *extra), groups
+        return _by_blocks(x.unsqueeze(2), weight.unsqueeze(2), bias, *flat).squeeze(2)
+    channels, offset = pack_channels(x), None if bias is None else bias.flatten()
+    if transposed:  # the weight is (in, out), and the transposed blocks are the conjugate's
+        transpose = torch.conv_transpose2d if len(stride) == 2 else torch.conv_transpose3d
+        blocks = block_weight(conj(weight))
+        y = transpose(channels, blocks, offset, stride, padding, extra, groups, dilation)
+    else:
+        direct = torch.conv2d if len(stride) == 2 else torch.conv3d
+        y = direct(channels, block_weight(weight), offset, stride, padding, dilation, groups)
+    return unpack_channels(y)
+
+
+def _convolve(x: Pair, weight: Pair, bias: Pair | None, options: Options) -> Pair:
+    if x.ndim < weight.ndim:
+        return _convolve(x.unsqueeze(0), weight, bias, options).squeeze(0)
+    return convolve(_by_blocks, x, weight, bias, options)
 
 
 def padding_widths(
@@ -84,7 +114,7 @@ def _conv(
     if before != after:
         surplus = tuple([a - b for a, b in zip(after, before, strict=True)])
         input = pad(input, pad_order((0,) * rank, surplus))
-    return convolve(
+    return _convolve(
         input, weight, bias, Options(stride, before, dilation, False, (0,) * rank, groups)
     )
 
@@ -109,7 +139,7 @@ def _conv_transpose(
     padding = per_axis(op, "padding", padding, rank, minimum=0)
     output_padding = per_axis(op, "output_padding", output_padding, rank, minimum=0)
     check_output_padding(op, output_padding, stride, dilation)
-    return convolve(
+    return _convolve(
         input, weight, bias, Options(stride, padding, dilation, True, output_padding, groups)
     )
 

@@ -9,7 +9,6 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..._core.checks import (
-    autocast_enabled,
     check_choice,
     check_rank,
     check_same_dtype,
@@ -17,20 +16,22 @@ from ..._core.checks import (
     check_size,
     logical_shape,
 )
-from ..._core.layout import block_weight, join
+from ..._core.layout import block_weight, join, split_axis
 from ..._core.operation import operation
-from ..._core.paths import is_eager, use_complex_kernel
+from ..._core.paths import is_eager
 from ..._core.precision import widen
 from ..._core.types import Pair, RealTensor
+from ..._kernels import linear as kernels
 from ..._tensor.arithmetic import mul
 from ..._tensor.modulus import magnitude
 from ._channels import along
-from ._linear_fast import Linear
 
 
 def _by_blocks(x: Pair, weight: Pair, bias: Pair | None) -> Pair:
     offset = None if bias is None else bias.flatten()
-    return F.linear(x.flatten(-2), block_weight(weight), offset).unflatten(-1, (weight.shape[0], 2))
+    return split_axis(
+        F.linear(x.flatten(-2), block_weight(weight), offset), -1, (weight.shape[0], 2)
+    )
 
 
 @operation
@@ -50,9 +51,7 @@ def linear(input: Pair, weight: Pair, bias: Pair | None = None) -> Pair:
         check_size("linear", input, -1, shape[1], "features")
         check_shape("linear", "bias", bias, (shape[0], 2))
         check_same_dtype("linear", input=input, weight=weight, bias=bias)
-    if use_complex_kernel(input, weight, bias) and not autocast_enabled(input):
-        return Linear.apply(input, weight, bias, _by_blocks)
-    return _by_blocks(input, weight, bias)
+    return kernels.linear(_by_blocks, input, weight, bias)
 
 
 @operation
@@ -69,7 +68,7 @@ def bilinear(input1: Pair, input2: Pair, weight: Pair, bias: Pair | None = None)
     check_shape("bilinear", "input2", input2, (*input1.shape[:-2], in2_features, 2))
     check_shape("bilinear", "bias", bias, (out_features, 2))
     check_same_dtype("bilinear", input1=input1, input2=input2, weight=weight, bias=bias)
-    rows = linear(input2, weight.flatten(0, 1)).unflatten(-2, (out_features, in1_features))
+    rows = split_axis(linear(input2, weight.flatten(0, 1)), -2, (out_features, in1_features))
     output = mul(widen(rows), input1.unsqueeze(-3)).sum(-2)
     return (output if bias is None else output + bias).to(rows.dtype)
 
@@ -102,7 +101,7 @@ def embedding(
     if sparse and is_eager(input, weight):
         return _SparseLookup.apply(input, weight, padding_idx)
     output = F.embedding(input, weight.flatten(1), padding_idx, None, 2.0, scale_grad_by_freq)
-    return output.unflatten(-1, (weight.shape[1], 2))
+    return split_axis(output, -1, (weight.shape[1], 2))
 
 
 class _SparseLookup(torch.autograd.Function):

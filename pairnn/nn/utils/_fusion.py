@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,11 +13,15 @@ from ..._core.layout import block_weight, on_channels
 from ..._core.operation import leaf
 from ..._core.precision import widen
 from ..._core.types import Pair
+from ..._kernels.conv_fused import convolve_fused, use_fused
+from ..._kernels.conv_plan import Options
 from ..._tensor.arithmetic import conj
 from .._base import Layer
 from .._batch_norm import _BatchNorm
 from .._conv import _ConvNd
+from ..functional._conv import pad_order, padding_widths
 from ..functional._norm_modes import get_mode
+from ..functional._padding import pad
 
 
 class _FusedConv(Layer):
@@ -28,12 +33,22 @@ class _FusedConv(Layer):
 
     @leaf
     def forward(self, input: Pair, output_size: Sequence[int] | None = None) -> Pair:
-        rank = len(self.conv.kernel_size)
+        conv: Any = self.conv
+        rank = len(conv.kernel_size)
         check_pair("fused convolution", "input", input)
         check_rank("fused convolution", input, (rank + 1, rank + 2))
-        check_size("fused convolution", input, -rank - 1, self.conv.in_channels // 2, "channels")
-        sizes = () if output_size is None else (list(output_size[-rank:]),)
-        return on_channels(lambda x: self.conv(x, *sizes), input, rank)
+        check_size("fused convolution", input, -rank - 1, conv.in_channels // 2, "channels")
+        if output_size is None and use_fused(input, conv.weight, conv.bias):
+            before, after = padding_widths(
+                "fused convolution", conv.padding, conv.kernel_size, conv.stride, conv.dilation
+            )
+            if conv.padding_mode != "zeros" or before != after:
+                mode = "constant" if conv.padding_mode == "zeros" else conv.padding_mode
+                input, before = pad(input, pad_order(before, after), mode), (0,) * rank
+            sizes = conv.stride, before, conv.dilation, conv.transposed, conv.output_padding
+            return convolve_fused(input, conv.weight, conv.bias, Options(*sizes, conv.groups))
+        wanted = () if output_size is None else (list(output_size[-rank:]),)
+        return on_channels(lambda x: conv(x, *wanted), input, rank)
 
 
 def _check(conv: nn.Module, bn: nn.Module) -> None:
@@ -69,11 +84,11 @@ def _fused_weight(conv: _ConvNd, matrix: Tensor) -> Tensor:
 
 @torch.no_grad()
 def fuse_conv_bn(conv: _ConvNd, bn: _BatchNorm) -> nn.Module:
-    """One new layer that computes `bn(conv(x))` in eval mode, with a single real convolution.
+    """One new layer that computes `bn(conv(x))` in eval mode, with a single convolution.
 
     Whitening is not a complex multiplication, but it is a real 2x2 matrix, so it folds into the
     convolution's real block weight. The result is frozen, and `conv` and `bn` are left as they are.
-    On the CPU, leave 3x3 layers of 64 channels or more unfused: their own algorithm saves more.
+    On the CPU it takes the same fast algorithms as `conv`, unless its input needs a gradient.
 
     Examples:
         >>> conv, bn = pnn.Conv2d(3, 8, 3), pnn.BatchNorm2d(8).eval()

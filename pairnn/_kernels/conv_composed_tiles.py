@@ -12,7 +12,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..._core import chunks
+from .._core import chunks
 
 LEAST_TILES = 128  # in a chunk, or the products would wait for the kernels to load
 WIDEST_WITH_LANES = 64  # channels; each lane needs its own copy of the transformed kernels

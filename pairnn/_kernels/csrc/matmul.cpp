@@ -1,0 +1,202 @@
+// Two register-blocked micro-kernels: the textbook complex product, and Gauss's, which takes three
+// real multiplications in place of four. Both broadcast values of a against vectors of b, and keep
+// every shuffle out of the loop over the depth.
+#include "matmul.h"
+
+#include <algorithm>
+
+namespace convolution {
+
+namespace {
+
+constexpr int ACCUMULATORS = REGISTERS * 3 / 4;  // the other registers hold the operands
+constexpr Index LINE = 16;                       // floats in a cache line
+
+// One product of the stack, or a part of one.
+struct Block {
+  const float *a, *b;
+  float* c;
+  Index a_row, a_depth, b_pitch, c_pitch;  // distances in floats
+  Index depth;
+  bool accumulate;
+
+  Block from(Index row, Index vector) const {
+    Block part = *this;
+    part.a += row * a_row, part.b += vector * LANES, part.c += row * c_pitch + vector * LANES;
+    return part;
+  }
+};
+
+INLINE void put(float* c, Vec value, bool accumulate) {
+  store(c, accumulate ? load(c) + value : value);
+}
+
+// (x + iy) w = x w + i (y w), with one accumulator for each of the two terms.
+template <int ROWS, int VECTORS>
+INLINE void textbook_kernel(const Block block) {
+  Vec by_real[ROWS][VECTORS], by_imaginary[ROWS][VECTORS];
+  UNROLL for (int r = 0; r < ROWS; r++) {
+    UNROLL for (int v = 0; v < VECTORS; v++) by_real[r][v] = by_imaginary[r][v] = Vec{};
+  }
+  const float *a = block.a, *b = block.b;
+  for (Index k = block.depth; k > 0; k--, a += block.a_depth, b += block.b_pitch) {
+    Vec w[VECTORS];
+    UNROLL for (int v = 0; v < VECTORS; v++) w[v] = load(b + v * LANES);
+    UNROLL for (int r = 0; r < ROWS; r++) {
+      const float* z = a + r * block.a_row;
+      UNROLL for (int v = 0; v < VECTORS; v++) by_real[r][v] += z[0] * w[v];
+      UNROLL for (int v = 0; v < VECTORS; v++) by_imaginary[r][v] += z[1] * w[v];
+    }
+  }
+  float* c = block.c;
+  UNROLL for (int r = 0; r < ROWS; r++, c += block.c_pitch) {
+    UNROLL for (int v = 0; v < VECTORS; v++) {
+      put(c + v * LANES, by_real[r][v] + times_i(by_imaginary[r][v]), block.accumulate);
+    }
+  }
+}
+
+// All the rows of a strip that is VECTORS wide.
+template <int VECTORS, int ROWS = std::min(8, ACCUMULATORS / (2 * VECTORS))>
+__attribute__((noinline)) void textbook_strip(Block block, Index rows) {
+  for (; rows >= ROWS; rows -= ROWS, block = block.from(ROWS, 0)) {
+    textbook_kernel<ROWS, VECTORS>(block);
+  }
+  if constexpr (ROWS > 1) {
+    if (rows > 0) textbook_strip<VECTORS, ROWS - 1>(block, rows);
+  }
+}
+
+void textbook(const Block& block, Index rows, Index vectors) {
+  if (rows == 0) return;
+  if (vectors == 1) return textbook_strip<1>(block, rows);
+  Index v = 0;
+  if (vectors % 2) textbook_strip<3>(block, rows), v = 3;
+  for (; v < vectors; v += 2) textbook_strip<2>(block.from(0, v), rows);
+}
+
+// Gauss: (x + iy)(c + id) = [x (c + d) - (x + y) d] + i [y (c - d) + (x + y) d].
+//
+// The pair (x, y), broadcast whole, times a vector of pairs (c + d, c - d) gives both first terms.
+// The shared term is real, so one vector of it serves two vectors of pairs. A panel of b is two
+// vectors wide, and is packed as these three.
+constexpr int GAUSS_ROWS = ACCUMULATORS / 3;
+constexpr Index LONGEST = std::max(MOST_TILES, BLOCK);
+
+struct PanelRow {
+  Vec first, second;  // (c + d, c - d) of each vector
+  Vec shared;         // the d of the first vector in the even lanes, and of the second in the odd
+};
+
+void pack_panel(const Block& block, PanelRow* panel) {
+  const float* b = block.b;
+  for (Index k = 0, depth = block.depth, pitch = block.b_pitch; k < depth; k++, b += pitch) {
+    const Vec first = load(b), second = load(b + LANES);
+    panel[k] = {swap_parts(first) + conjugate(first), swap_parts(second) + conjugate(second),
+                alternate(swap_parts(first), second)};
+  }
+}
+
+constexpr int even_lane(int i) { return 2 * i; }
+constexpr int odd_lane(int i) { return 2 * i + 1; }
+
+// x + y for each value of a stored matrix, in the same order at half the pitch.
+void add_parts(const float* a, Index rows, Index columns, float* sums) {
+  for (Index r = 0; r < rows; r++, a += GAUSS_PITCH, sums += GAUSS_PITCH / 2) {
+    for (Index j = 0; j < columns; j += LANES) {
+      const Vec low = load(a + 2 * j), high = load(a + 2 * j + LANES);
+      store(sums + j, shuffle<even_lane>(low, high) + shuffle<odd_lane>(low, high));
+    }
+  }
+}
+
+template <bool TRANSPOSED>
+INLINE void gauss_kernel(const Block block, const float* sums, const PanelRow* panel) {
+  constexpr Index ROW = TRANSPOSED ? 2 : GAUSS_PITCH, DEPTH = TRANSPOSED ? GAUSS_PITCH : 2;
+  Vec first[GAUSS_ROWS], second[GAUSS_ROWS], shared[GAUSS_ROWS];
+  UNROLL for (int r = 0; r < GAUSS_ROWS; r++) {
+    first[r] = second[r] = shared[r] = Vec{};
+    UNROLL for (int j = 0; j < 2 * LANES; j += LINE) {
+      __builtin_prefetch(block.c + r * block.c_pitch + j, 1);
+    }
+  }
+  const float* a = block.a;
+  for (const PanelRow* end = panel + block.depth; panel < end; panel++) {
+    const Vec w_first = panel->first, w_second = panel->second, w_shared = panel->shared;
+    UNROLL for (int r = 0; r < GAUSS_ROWS; r++) {
+      const Vec z = splat_pair(a + r * ROW);
+      first[r] += z * w_first;
+      second[r] += z * w_second;
+      shared[r] += sums[r * ROW / 2] * w_shared;
+    }
+    a += DEPTH, sums += DEPTH / 2;
+  }
+  float* c = block.c;
+  UNROLL for (int r = 0; r < GAUSS_ROWS; r++, c += block.c_pitch) {
+    put(c, first[r] - conjugate(real_twice(shared[r])), block.accumulate);
+    put(c + LANES, second[r] - conjugate(imaginary_twice(shared[r])), block.accumulate);
+  }
+}
+
+// Brings a matrix into the L2 cache, an equal piece on each of a known number of calls.
+class Prefetcher {
+ public:
+  Prefetcher(const float* data, Index floats, Index calls)
+      : data_(data), left_(floats), piece_(round_up(ceil_div(floats, calls), LINE)) {}
+
+  void advance() {
+    const Index floats = std::min(piece_, left_);
+    for (Index i = 0; i < floats; i += LINE) __builtin_prefetch(data_ + i, 0, 2);
+    data_ += floats, left_ -= floats;
+  }
+
+ private:
+  const float* data_;
+  Index left_, piece_;
+};
+
+// Packing would wait for memory with nothing to compute, so the operands of the next product of the
+// stack, if there is one, are fetched during this one.
+template <bool TRANSPOSED>
+void gauss(const Block& block, Index rows, Index vectors, const Block* next) {
+  alignas(64) float sums[LONGEST * GAUSS_PITCH / 2];
+  PanelRow panel[LONGEST];
+  const Index stored_rows = TRANSPOSED ? block.depth : rows;
+  const Index calls = rows / GAUSS_ROWS * (vectors / 2);
+  Prefetcher next_a(next ? next->a : nullptr, next ? stored_rows * GAUSS_PITCH : 0, calls);
+  Prefetcher next_b(next ? next->b : nullptr, next ? block.depth * block.b_pitch : 0, calls);
+  add_parts(block.a, stored_rows, TRANSPOSED ? rows : block.depth, sums);
+  for (Index v = 0; v < vectors; v += 2) {
+    pack_panel(block.from(0, v), panel);
+    for (Index r = 0; r < rows; r += GAUSS_ROWS) {
+      next_a.advance(), next_b.advance();
+      gauss_kernel<TRANSPOSED>(block.from(r, v), sums + r * block.a_row / 2, panel);
+    }
+  }
+}
+
+}  // namespace
+
+void multiply(const Product& p) {
+  const Index vectors = ceil_div(2 * p.columns, LANES);
+  const Index a_row = p.transposed ? 2 : p.a.pitch, a_depth = p.transposed ? p.a.pitch : 2;
+  const auto block = [&](Index i) {
+    return Block{p.a.at(i, 0), p.b.at(i, 0), p.c.at(i, 0), a_row,       a_depth,
+                 p.b.pitch,    p.c.pitch,    p.depth,      p.accumulate};
+  };
+  // With fewer than two kernels' rows, packing a panel costs more than Gauss saves.
+  if (p.a.pitch != GAUSS_PITCH || p.columns < GAUSS_COLUMNS || p.rows < 2 * GAUSS_ROWS) {
+    for (Index i = 0; i < p.matrices; i++) textbook(block(i), p.rows, vectors);
+    return;
+  }
+  const Index whole_rows = p.rows - p.rows % GAUSS_ROWS, whole_vectors = vectors - vectors % 2;
+  for (Index i = 0; i < p.matrices; i++) {
+    const Block current = block(i), next = block(std::min(i + 1, p.matrices - 1));
+    (p.transposed ? gauss<true> : gauss<false>)(current, whole_rows, whole_vectors,
+                                                i + 1 < p.matrices ? &next : nullptr);
+    textbook(current.from(0, whole_vectors), whole_rows, vectors - whole_vectors);
+    textbook(current.from(whole_rows, 0), p.rows - whole_rows, vectors);
+  }
+}
+
+}  // namespace convolution
