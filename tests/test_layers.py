@@ -29,7 +29,7 @@ def test_convolution_is_one_real_call_without_a_copy(device):
     x = first(torch.randn(3, 2, 9, 9, 2, device=device))
     assert pairnn.to_channels(x).data_ptr() == x.data_ptr()
     assert pairnn.to_channels(x).is_contiguous(memory_format=torch.channels_last)
-    with Kernels() as kernels:
+    with pairnn.backend("formula"), Kernels() as kernels:
         second(x)
     names = [name for name, _ in kernels.seen]
     assert names.count("convolution.default") == 1
