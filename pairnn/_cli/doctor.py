@@ -78,7 +78,7 @@ def _why_unusable(page: Path) -> str | None:
 def _replace_section(page: Path, heading: str, body: str) -> None:
     """Rewrite one `##` section, or add it at the end. Other devices' sections stay."""
     sections = re.split(r"(?m)^(?=## )", page.read_text(encoding="utf-8-sig"))
-    headings = [section.partition("\n")[0].rstrip() for section in sections]
+    headings = [" ".join(section.partition("\n")[0].split()) for section in sections]
     index = headings.index(heading) if heading in headings else len(sections)
     sections[index : index + 1] = [f"{heading}\n\n{body}"]
     text = "\n\n".join(s.rstrip() for s in sections if s) + "\n"

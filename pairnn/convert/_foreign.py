@@ -89,7 +89,7 @@ class _Unbiased(_RunningNorm):
     def _normalise(self, input: Pair) -> Pair:
         # Stretching the input gives that covariance. The deviations must then shrink back.
         n = input.numel() // (2 * self.num_features)
-        stretch = (1 + 1 / torch.sym_max(n - 1, 1)) ** 0.5
+        stretch: Any = (1 + 1 / torch.sym_max(n - 1, 1)) ** 0.5
         output = super()._normalise(input * stretch)
         bias = 0 if self.bias is None else self.bias.view(-1, *[1] * (input.ndim - 3), 2)
         return (output / stretch + bias * (1 - 1 / stretch)).to(output.dtype)
