@@ -37,6 +37,16 @@ def test_torchcvnn_without_running_statistics_divides_by_n_minus_1(shape):
     assert type(model) is kind
 
 
+@pytest.mark.slow
+def test_the_unbiased_norm_exports_with_a_free_batch():
+    model, x = pnn.BatchNorm1d(2, track_running_stats=False).eval(), torch.randn(5, 2, 2)
+    state = {"weight": torch.randn(2, 2, 2), "bias": torch.randn(2, **C128)}
+    load_foreign(model, state, "torchcvnn")
+    shapes = ({0: "batch"},)
+    program = torch.onnx.export(model, (x[:3],), dynamic_shapes=shapes, dynamo=True, verbose=False)
+    torch.testing.assert_close(program(x)[0], model(x))
+
+
 @pytest.mark.parametrize("affine", [True, False])
 def test_a_real_norm_for_each_part_needs_split_mode(affine):
     theirs = nn.ModuleDict(

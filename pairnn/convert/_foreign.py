@@ -88,8 +88,9 @@ class _Unbiased(_RunningNorm):
 
     def _normalise(self, input: Pair) -> Pair:
         # Stretching the input gives that covariance. The deviations must then shrink back.
-        n = input.numel() // (2 * self.num_features)
-        stretch: Any = (1 + 1 / torch.sym_max(n - 1, 1)) ** 0.5
+        wide = torch.promote_types(input.dtype, torch.float32)
+        n = input.new_full((), input.numel() // (2 * self.num_features), dtype=wide)
+        stretch = (1 + 1 / (n - 1).clamp_min(1)).sqrt()
         output = super()._normalise(input * stretch)
         bias = 0 if self.bias is None else self.bias.view(-1, *[1] * (input.ndim - 3), 2)
         return (output / stretch + bias * (1 - 1 / stretch)).to(output.dtype)
