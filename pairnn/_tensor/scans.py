@@ -37,7 +37,7 @@ def _times_power_of_two(x: Pair, exponent: RealTensor) -> Pair:
     limit = 2 * math.floor(math.log2(torch.finfo(x.dtype).max) - 1)
     exponent = exponent.clamp(-limit, limit).unsqueeze(-1)
     half = (exponent / 2).floor()
-    return x * half.exp2() * (exponent - half).exp2()
+    return x * 2**half * 2 ** (exponent - half)
 
 
 def _cumprod(x: Pair, dim: int) -> Pair:
