@@ -149,7 +149,7 @@ def _run(
     unbatched = sizes is None and input.ndim == 3
     swapped = batch_first and input.ndim == 4
     x = input.transpose(0, 1) if swapped else input
-    check_counts(op, **{"the sequence's length": x.shape[0]})
+    check_counts(op, **{"the sequence's length": len(x)})
     batch = x.shape[1:-2] if sizes is None else (int(sizes[0]),)
     state = kind.initial(op, hx, input, [(len(weights), *batch, width, 2) for width in widths])
     if unbatched:
