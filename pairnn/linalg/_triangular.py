@@ -7,7 +7,7 @@ import torch
 from .._core.checks import check_broadcast, check_same_dtype, logical_shape
 from .._core.layout import as_complex, as_pair
 from .._core.operation import operation
-from .._core.paths import is_onnx_export, is_real_only
+from .._core.paths import is_onnx_export, is_real_only, use_complex_kernel
 from .._core.precision import widen
 from .._core.types import Pair
 from .._tensor.arithmetic import conj, product, quotient
@@ -15,7 +15,7 @@ from .._tensor.modulus import sgn
 from .._tensor.operands import result_dtype
 from .._tensor.products import adjoint, check_matrices, diagonal
 from ._embedding import from_columns, to_blocks, to_columns
-from ._matrices import check_square, needs_real_form
+from ._matrices import check_square
 
 
 def _check_system(op: str, left: bool, **matrices: Pair) -> None:
@@ -64,7 +64,8 @@ def solve_triangular(
     """
     _check_system("solve_triangular", left, input=input, B=B)
     A, C = widen(input), widen(B)
-    if not needs_real_form():
+    # Not in a trace either: Inductor expects the wrong strides from the complex kernel's backward.
+    if use_complex_kernel(A, C):
         options = {"upper": upper, "left": left, "unitriangular": unitriangular}
         X = as_pair(torch.linalg.solve_triangular(as_complex(A), as_complex(C), **options))
     elif left:
