@@ -17,6 +17,7 @@ from pairnn.testing import check, table
 LAYERS = {
     "batch norm": lambda: pnn.BatchNorm2d(4),
     "batch norm in eval mode": lambda: pnn.BatchNorm2d(4).eval(),
+    "batch norm with crelu": lambda: pnn.BatchNorm2d(4, crelu=True),
     "instance norm": lambda: pnn.InstanceNorm2d(4, affine=True, track_running_stats=True),
     "group norm": lambda: pnn.GroupNorm(2, 4),
     "layer norm": lambda: pnn.LayerNorm(6),
@@ -67,6 +68,7 @@ def test_selective_checkpointing(layer, policy):
 
 @each_way
 def test_the_output_can_be_changed_in_place(layer):
+    layer.crelu = False  # torch's ReLU needs its output as it was
     changed = gradients(layer, lambda layer, x: layer(x).mul_(2))
     assert_close(changed, gradients(layer, lambda layer, x: layer(x) * 2))
 
@@ -84,6 +86,64 @@ def test_the_formula_back_end_reaches_only_formulas(layer):
     assert {name for name in names if "Complex" in name or not name[-1].isdigit()} == {
         "AccumulateGrad"
     }
+
+
+needs_kernels = pytest.mark.skipif(not library.variants, reason="the kernels are not built")
+
+
+@needs_kernels
+def test_each_layer_reaches_a_kernel_in_both_passes(layer):
+    with library.watch() as kernels:
+        gradients(layer)
+    assert kernels[-1] in (f"{kernels[0]}_backward", "average_pool")
+    assert len(kernels) > 1
+
+
+@needs_kernels
+@pytest.mark.parametrize("order", [torch.clone, channels_last])
+def test_any_count_of_threads_agrees_and_repeats_bit_for_bit(layer, order):
+    def run(threads):
+        torch.set_num_threads(threads)
+        torch.manual_seed(1)
+        twin, x = copy.deepcopy(layer), order(torch.randn(5, 4, 343, 6, 2)).requires_grad_()
+        y = twin(x)
+        grads = torch.autograd.grad(y, [x, *twin.parameters()], torch.randn(y.shape))
+        return y, *grads, *twin.buffers()
+
+    before = torch.get_num_threads()
+    try:
+        alone, first, second = run(1), run(3), run(3)
+    finally:
+        torch.set_num_threads(before)
+    assert all(map(torch.equal, first, second))
+    assert_close(first, alone, atol=1e-4, rtol=1e-5)
+
+
+@needs_kernels
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+@pytest.mark.slow
+def test_compiled_layers_keep_their_kernels_at_any_size(backend):
+    layers = torch.nn.ModuleList(make() for make in LAYERS.values())
+    twins = copy.deepcopy(layers)
+
+    def results(function, layers, x):
+        with library.watch() as kernels:
+            outputs = function(layers, x)
+            loss = sum(y.sin().sum() for y in outputs)
+            grads = torch.autograd.grad(loss, [x, *layers.parameters()])
+        return [outputs, grads, list(layers.buffers())], set(kernels) - {"update_running"}
+
+    def each(layers, x):
+        return [layer(x) for layer in layers]
+
+    compiled = torch.compile(each, backend=backend, fullgraph=True, dynamic=True)
+    for stance, (batch, height) in (("default", (3, 9)), ("fail_on_recompile", (5, 12))):
+        x = channels_last(torch.randn(batch, 4, height, 6, 2)).requires_grad_()
+        with torch.compiler.set_stance(stance):
+            actual, kernels = results(compiled, layers, x)
+        expected, eager_kernels = results(each, twins, x)
+        assert_close(actual, expected, atol=1e-4, rtol=1e-5)
+        assert kernels == eager_kernels
 
 
 @pytest.mark.parametrize("name", ["abs", "nn.ModReLU", "nn.BatchNorm1d", "nn.BatchNorm2d"])

@@ -7,7 +7,7 @@ import math
 import pytest
 import torch
 from torch.testing import assert_close
-from ways import WAYS, forced
+from ways import WAYS, each_way, forced
 
 import pairnn
 import pairnn.nn as pnn
@@ -98,6 +98,7 @@ def moments(x, mode):
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("momentum", [0.3, None])
+@each_way
 def test_running_statistics(mode, momentum, device):
     layer = pnn.BatchNorm1d(3, momentum=momentum, mode=mode).to(device)
     mean, variance = layer.running_mean.clone(), layer.running_var.clone()
@@ -112,6 +113,7 @@ def test_running_statistics(mode, momentum, device):
 
 
 @pytest.mark.parametrize("mode", MODES)
+@each_way
 def test_instance_norm_tracks_the_average_sample(mode):
     layer = pnn.InstanceNorm1d(3, momentum=1.0, track_running_stats=True, mode=mode)
     x = torch.randn(2, 3, 9, 2)
@@ -137,6 +139,7 @@ def test_one_value_per_channel_is_refused_and_changes_nothing():
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("bad", [math.nan, math.inf])
+@each_way
 def test_a_batch_that_is_not_finite_does_not_poison_the_statistics(mode, bad):
     layer, x = pnn.BatchNorm1d(3, mode=mode), torch.randn(8, 3, 2)
     before = copy.deepcopy(layer)
@@ -167,10 +170,52 @@ def test_state_has_torchs_keys_and_the_documented_shapes():
         ]
 
 
-def test_the_output_can_be_changed_in_place():
-    layer, x = pnn.BatchNorm2d(3), torch.randn(4, 3, 5, 5, 2, requires_grad=True)
-    grads = [torch.autograd.grad(pnn.CReLU(i)(layer(x)).square().sum(), x) for i in (False, True)]
-    assert_close(*grads)
+WITH_CRELU = {
+    "batch": lambda **options: pnn.BatchNorm2d(6, **options),
+    "batch in eval mode": lambda **options: pnn.BatchNorm2d(6, **options).eval(),
+    "synced": lambda **options: pnn.SyncBatchNorm.convert_sync_batchnorm(
+        pnn.BatchNorm2d(6, **options)
+    ),
+    "instance": lambda **options: pnn.InstanceNorm2d(6, affine=True, **options),
+    "group": lambda **options: pnn.GroupNorm(2, 6, **options),
+}
+
+
+@pytest.mark.parametrize("kind", WITH_CRELU)
+@pytest.mark.parametrize("size", [(3, 5), (17, 19)], ids=str)
+@pytest.mark.parametrize("create_graph", [False, True])
+@each_way
+def test_crelu_is_the_two_layers_in_a_row(kind, size, create_graph):
+    fused, plain = WITH_CRELU[kind](crelu=True), WITH_CRELU[kind]().double()
+    for p in fused.parameters():
+        torch.nn.init.normal_(p)
+    plain.load_state_dict(fused.state_dict())
+    x, grad = torch.randn(2, 3, 6, *size, 2)
+
+    def results(layer, then, x):
+        y = then(layer(x.requires_grad_()))
+        wanted = [x, *layer.parameters()]
+        grads = torch.autograd.grad(y, wanted, grad.to(y.dtype), create_graph=create_graph)
+        return y, *grads, *layer.buffers()
+
+    actual, expected = results(fused, torch.clone, x), results(plain, torch.relu, x.double())
+    assert_close(actual, expected, check_dtype=False, atol=5e-5, rtol=1e-5)
+
+
+@pytest.mark.parametrize("kind", WITH_CRELU)
+@each_way
+def test_crelu_shows_nan_and_has_no_slope_at_zero(kind):
+    layer, x = WITH_CRELU[kind](crelu=True), torch.zeros(2, 6, 3, 3, 2, requires_grad=True)
+    layer(x).sum().backward()
+    assert not x.grad.any()
+    assert layer(torch.full_like(x, math.nan)).isnan().all()
+
+
+@pytest.mark.xfail(reason="fuse_conv_bn leaves out the CReLU")
+def test_folding_into_a_convolution_keeps_the_crelu():
+    conv, norm = pnn.Conv2d(2, 3, 3), pnn.BatchNorm2d(3, crelu=True).eval()
+    x = torch.randn(1, 2, 5, 5, 2)
+    assert_close(pnn.utils.fuse_conv_bn(conv, norm)(x), norm(conv(x)))
 
 
 def test_circular_norms_are_phase_equivariant():

@@ -32,6 +32,7 @@ class Mode(Protocol):
     """What the faster ways need of a norm's mode."""
 
     name: str
+    tail: tuple[int, ...]
 
     def from_covariance(self, covariance: Tensor) -> Tensor: ...
 

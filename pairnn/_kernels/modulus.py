@@ -1,20 +1,114 @@
-"""The choice of a way to |z| and to the activations built on it. Each is given its formula."""
+"""|z|, sgn z and the activations built on them: csrc/modulus.cpp, and the choice of a way."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
+from typing import Any
 
+import torch
+from torch import Tensor
+
+from .._core.backward import through_formula
 from .._core.paths import use_composed
 from .._core.types import Pair, RealTensor
-from . import modulus_composed
+from . import library, modulus_composed
+from .dispatch import kernel, use_kernel, use_kernel_backward
+from .order import dense, empty, flat, is_last
+
+_GIVES_A_PAIR = {"magnitude": False, "sgn": True, "cardioid": True}
 
 
-def magnitude(formula: Callable[[Pair], RealTensor], x: Pair) -> RealTensor:
-    return modulus_composed.Magnitude.apply(x, formula) if use_composed(x) else formula(x)
+def _output(x: Tensor, name: str, last: bool) -> tuple[torch.Size, bool, bool]:
+    """The output's shape and order, as `empty` and `dense` take them."""
+    pair = _GIVES_A_PAIR[name]
+    return x.shape if pair else x.shape[:-1], last, pair
+
+
+@kernel(fake=lambda x, name, last: empty(*_output(x, name, last)))
+def _pointwise(x: Tensor, name: str, last: bool) -> Tensor:
+    y = empty(*_output(x, name, last))
+    library.call(name, dense(x, x.shape, last), y, x.numel() // 2)
+    return y
+
+
+@kernel(fake=lambda grad, x, name, last: empty(x.shape, last))
+def _pointwise_backward(grad: Tensor, x: Tensor, name: str, last: bool) -> Tensor:
+    d_x = empty(x.shape, last)
+    inputs = dense(grad, *_output(x, name, last)), dense(x, x.shape, last)
+    library.call(f"{name}_backward", *inputs, d_x, x.numel() // 2)
+    return d_x
+
+
+class Pointwise(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Pair, formula: Callable[[Pair], Tensor], name: str) -> Tensor:
+        ctx.save_for_backward(x)
+        ctx.formula, ctx.name, ctx.last = formula, name, is_last(x)
+        return _pointwise(x, name, ctx.last)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        (x,) = ctx.saved_tensors
+        if not use_kernel_backward(grad):
+            return through_formula(ctx, ctx.formula, (x,), grad)
+        return _pointwise_backward(grad, x, ctx.name, ctx.last), None, None
+
+
+def pointwise(name: str, formula: Callable[[Pair], Tensor], x: Pair) -> Tensor:
+    """`formula(x)`, which is the function of this name in the C++."""
+    if use_kernel(x):
+        return Pointwise.apply(x, formula, name)
+    if name == "magnitude" and use_composed(x):
+        return modulus_composed.Magnitude.apply(x, formula)
+    return formula(x)
+
+
+def _runs(x: Tensor, bias: Tensor, last: bool) -> tuple[int, int, int]:
+    """The values in memory as (outer, channels, inner), with a bias for each channel."""
+    if bias.numel() == 1:
+        return 1, 1, x.numel() // 2
+    sizes, axis = list(x.shape[:-1]), x.ndim - 1 - bias.ndim
+    if last:
+        sizes.append(sizes.pop(1))
+        axis = len(sizes) - 1 if axis == 1 else max(axis - 1, 0)
+    return math.prod(sizes[:axis]), sizes[axis], math.prod(sizes[axis + 1 :])
+
+
+@kernel(fake=lambda x, bias, last: empty(x.shape, last))
+def _modrelu(x: Tensor, bias: Tensor, last: bool) -> Tensor:
+    y, runs = empty(x.shape, last), _runs(x, bias, last)
+    library.call("modrelu", dense(x, x.shape, last), flat(bias, runs[1]), y, *runs)
+    return y
+
+
+@kernel(fake=lambda grad, x, bias, last: (empty(x.shape, last), bias.new_empty(bias.shape)))
+def _modrelu_backward(grad: Tensor, x: Tensor, bias: Tensor, last: bool) -> tuple[Tensor, Tensor]:
+    d_x, d_bias, runs = empty(x.shape, last), bias.new_empty(bias.shape), _runs(x, bias, last)
+    inputs = dense(grad, x.shape, last), dense(x, x.shape, last), flat(bias, runs[1])
+    library.call("modrelu_backward", *inputs, d_x, d_bias, *runs)
+    return d_x, d_bias
+
+
+class ModReLU(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Pair, bias: RealTensor, formula: Callable[..., Pair]) -> Pair:
+        ctx.save_for_backward(x, bias)
+        ctx.formula, ctx.last = formula, is_last(x)
+        return _modrelu(x, bias, ctx.last)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Pair) -> tuple[Tensor | None, ...]:
+        x, bias = ctx.saved_tensors
+        if not use_kernel_backward(grad):
+            return through_formula(ctx, ctx.formula, (x, bias), grad)
+        return *_modrelu_backward(grad, x, bias, ctx.last), None
 
 
 def modrelu(formula: Callable[[Pair, RealTensor], Pair], x: Pair, bias: RealTensor) -> Pair:
-    """The bias varies along one logical axis of `x` at most, and broadcasts against them."""
+    """`formula(x, bias)`. The bias is one number, or `(C, 1, ...)` against the logical axes."""
+    if use_kernel(x, bias) and x.numel() > 0:
+        return ModReLU.apply(x, bias, formula)
     if use_composed(x, bias):
         bias = bias[(None,) * (x.ndim - 1 - bias.ndim)]
         return modulus_composed.ModReLU.apply(x, bias, formula)

@@ -32,9 +32,17 @@ def _magnitude(x: Pair) -> RealTensor:
     return size * (re * re + im * im).sqrt()
 
 
+def _sgn(x: Pair) -> Pair:
+    re, im, size = rescaled(x)
+    zero = size == 0
+    gain = (re * re + im * im).rsqrt().masked_fill(zero, 0)
+    # Scaling the input itself, not joining re and im, keeps its memory order.
+    return x / size.masked_fill(zero, 1).unsqueeze(-1) * gain.unsqueeze(-1)
+
+
 def magnitude(x: Pair) -> RealTensor:
     """|x| in float32 at least: in float16 it could overflow, and nearby magnitudes would tie."""
-    return faster.magnitude(_magnitude, widen(x))
+    return faster.pointwise("magnitude", _magnitude, widen(x))
 
 
 def has_sign_bit(x: RealTensor) -> Tensor:
@@ -77,9 +85,4 @@ def sgn(input: Pair) -> Pair:
         >>> pairnn.sgn(torch.tensor([3.0, 4.0]))
         tensor([0.6000, 0.8000])
     """
-    re, im, size = rescaled(input)
-    zero = size == 0
-    gain = (re * re + im * im).rsqrt().masked_fill(zero, 0)
-    # Scaling the input itself, not joining re and im, keeps its memory order.
-    unit = widen(input) / size.masked_fill(zero, 1).unsqueeze(-1) * gain.unsqueeze(-1)
-    return unit.to(input.dtype)
+    return faster.pointwise("sgn", _sgn, widen(input)).to(input.dtype)

@@ -13,24 +13,26 @@ from .._core.types import Pair, RealTensor
 from ._common import check_widths, layer_for
 
 
-def _conv_norm(dims: int, channels: int, width: int, kernel: int, stride: int = 1) -> nn.Sequential:
+def _conv_norm(
+    dims: int, channels: int, width: int, kernel: int, stride: int = 1, crelu: bool = False
+) -> nn.Sequential:
     conv, norm = layer_for("ResNet", "Conv", dims), layer_for("ResNet", "BatchNorm", dims)
     return nn.Sequential(
-        conv(channels, width, kernel, stride, kernel // 2, bias=False), norm(width)
+        conv(channels, width, kernel, stride, kernel // 2, bias=False), norm(width, crelu=crelu)
     )
 
 
 class _Block(nn.Module):
     def __init__(self, dims: int, channels: int, width: int, stride: int) -> None:
         super().__init__()
-        self.first = _conv_norm(dims, channels, width, 3, stride)
+        self.first = _conv_norm(dims, channels, width, 3, stride, crelu=True)
         self.second = _conv_norm(dims, width, width, 3)
         same = channels == width and stride == 1
         self.shortcut = nn.Identity() if same else _conv_norm(dims, channels, width, 1, stride)
         self.activation = pnn.CReLU()
 
     def forward(self, x: Pair) -> Pair:
-        return self.activation(self.shortcut(x) + self.second(self.activation(self.first(x))))
+        return self.activation(self.shortcut(x) + self.second(self.first(x)))
 
 
 class ResNet(nn.Module):
@@ -56,7 +58,7 @@ class ResNet(nn.Module):
         super().__init__()
         check_counts("ResNet", in_channels=in_channels, num_classes=num_classes, depth=depth)
         check_widths("ResNet", widths)
-        self.stem = _conv_norm(spatial_dims, in_channels, widths[0], 3).append(pnn.CReLU())
+        self.stem = _conv_norm(spatial_dims, in_channels, widths[0], 3, crelu=True)
         self.blocks = nn.Sequential()
         channels = widths[0]
         for stage, width in enumerate(widths):

@@ -41,12 +41,11 @@ class UNet(nn.Module):
 
         def block(channels: int, width: int, stride: int = 1) -> nn.Sequential:
             return nn.Sequential(
-                *(
-                    conv(channels, width, 3, stride, padding=1),
-                    pnn.GroupNorm(1, width),
-                    pnn.CReLU(),
-                ),
-                *(conv(width, width, 3, padding=1), pnn.GroupNorm(1, width), pnn.CReLU()),
+                conv(channels, width, 3, stride, padding=1),
+                pnn.GroupNorm(1, width, crelu=True),
+                nn.Identity(),  # stored state dicts number the next layers 3 and 4
+                conv(width, width, 3, padding=1),
+                pnn.GroupNorm(1, width, crelu=True),
             )
 
         self.spatial_dims = spatial_dims

@@ -14,7 +14,7 @@ from .functional._norm_modes import get_mode
 
 
 class _RunningNorm(_Norm):
-    _options = ("num_features", "eps", "momentum", "affine", "track_running_stats", "mode")
+    _options = ("num_features", "eps", "momentum", "affine", "track_running_stats", "mode", "crelu")
     running_mean: Pair | None
     running_var: Tensor | None
     num_batches_tracked: Tensor | None
@@ -31,6 +31,7 @@ class _RunningNorm(_Norm):
         *,
         bias: bool = True,
         mode: str = "whiten",
+        crelu: bool = False,
     ) -> None:
         op = type(self).__name__
         check_counts(op, num_features=num_features)
@@ -38,7 +39,7 @@ class _RunningNorm(_Norm):
             check_range(op, "momentum", momentum, 0, 1)
         super().__init__((num_features,), eps, affine, affine and bias, mode, device, dtype)
         self.num_features, self.eps, self.momentum = num_features, eps, momentum
-        self.affine, self.track_running_stats = affine, track_running_stats
+        self.affine, self.track_running_stats, self.crelu = affine, track_running_stats, crelu
         for name, shape, kind in (
             ("running_mean", (num_features, 2), dtype),
             ("running_var", (num_features, *get_mode(op, mode).tail), dtype),
@@ -105,8 +106,8 @@ class _BatchNorm(_RunningNorm):
         measure: bool,
         momentum: Tensor | float,
     ) -> Pair:
-        options = measure, momentum, self.eps
-        return batch_norm(input, mean, var, self.weight, self.bias, *options, mode=self.mode)
+        arguments = mean, var, self.weight, self.bias, measure, momentum, self.eps
+        return batch_norm(input, *arguments, mode=self.mode, crelu=self.crelu)
 
     @leaf
     def forward(self, input: Pair) -> Pair:
@@ -136,6 +137,9 @@ class BatchNorm2d(_BatchNorm):
     arguments are torch's. Statistics are taken in float32 at least. An empty batch leaves the
     running statistics alone, and so does a channel whose statistics are not finite. In a float16
     module they saturate at 65504; under autocast they stay in float32.
+
+    With `crelu=True` the layer ends in a `CReLU`. The result is that of the two layers in a row; on
+    the CPU it takes less time and memory.
 
     Examples:
         >>> y = pnn.BatchNorm2d(3)(7 + 5 * torch.randn(8, 3, 16, 16, 2))
@@ -167,9 +171,10 @@ class _InstanceNorm(_RunningNorm):
         *,
         bias: bool = True,
         mode: str = "circular",
+        crelu: bool = False,
     ) -> None:
         options = eps, momentum, affine, track_running_stats, device, dtype
-        super().__init__(num_features, *options, bias=bias, mode=mode)
+        super().__init__(num_features, *options, bias=bias, mode=mode, crelu=crelu)
 
     def _call(
         self,
@@ -179,8 +184,8 @@ class _InstanceNorm(_RunningNorm):
         measure: bool,
         momentum: Tensor | float,
     ) -> Pair:
-        options = measure, momentum, self.eps
-        return instance_norm(input, mean, var, self.weight, self.bias, *options, mode=self.mode)
+        arguments = mean, var, self.weight, self.bias, measure, momentum, self.eps
+        return instance_norm(input, *arguments, mode=self.mode, crelu=self.crelu)
 
     @leaf
     def forward(self, input: Pair) -> Pair:
@@ -199,8 +204,8 @@ class InstanceNorm1d(_InstanceNorm):
 class InstanceNorm2d(_InstanceNorm):
     """Normalise each channel of each sample of `([N,] C, H, W, 2)`, with the shape kept.
 
-    By default y = (z - E z) / sqrt(E|z - E z|^2 + eps), which is phase-equivariant. `mode`, the
-    parameters and the running statistics are as in `BatchNorm2d`.
+    By default y = (z - E z) / sqrt(E|z - E z|^2 + eps), which is phase-equivariant. `mode`,
+    `crelu`, the parameters and the running statistics are as in `BatchNorm2d`.
     """
 
     _rank = 2

@@ -17,6 +17,8 @@ from .functional._norm_modes import get_mode
 class _Norm(Layer):
     """A norm's `eps`, its `mode`, and the weight and bias that follow it."""
 
+    crelu = False
+
     def __init__(
         self,
         shape: tuple[int, ...],
@@ -115,10 +117,10 @@ class GroupNorm(_Norm):
     """Normalise each sample's groups of channels: `(N, num_channels, *, 2)`, with the shape kept.
 
     By default y = w (z - E z) / sqrt(E|z - E z|^2 + eps) + b, with a real w and a complex b for
-    each channel. `mode` is as in `BatchNorm2d`.
+    each channel. `mode` and `crelu` are as in `BatchNorm2d`.
     """
 
-    _options = ("num_groups", "num_channels", "eps", "affine", "mode")
+    _options = ("num_groups", "num_channels", "eps", "affine", "mode", "crelu")
 
     def __init__(
         self,
@@ -131,13 +133,15 @@ class GroupNorm(_Norm):
         *,
         bias: bool = True,
         mode: str = "circular",
+        crelu: bool = False,
     ) -> None:
         check_counts("GroupNorm", num_groups=num_groups, num_channels=num_channels)
         check_divisible("GroupNorm", "num_channels", num_channels, "num_groups", num_groups)
         super().__init__((num_channels,), eps, affine, affine and bias, mode, device, dtype)
         self.num_groups, self.num_channels = num_groups, num_channels
-        self.eps, self.affine = eps, affine
+        self.eps, self.affine, self.crelu = eps, affine, crelu
         self.reset_parameters()
 
     def forward(self, input: Pair) -> Pair:
-        return group_norm(input, self.num_groups, self.weight, self.bias, self.eps, mode=self.mode)
+        arguments = self.num_groups, self.weight, self.bias, self.eps
+        return group_norm(input, *arguments, mode=self.mode, crelu=self.crelu)

@@ -36,9 +36,10 @@ class SyncBatchNorm(_BatchNorm):
         *,
         bias: bool = True,
         mode: str = "whiten",
+        crelu: bool = False,
     ) -> None:
         options = eps, momentum, affine, track_running_stats, device, dtype
-        super().__init__(num_features, *options, bias=bias, mode=mode)
+        super().__init__(num_features, *options, bias=bias, mode=mode, crelu=crelu)
         self.process_group = process_group
 
     def _counts(self, input: Pair) -> bool:
@@ -56,8 +57,8 @@ class SyncBatchNorm(_BatchNorm):
     ) -> Pair:
         if not self.training:
             return super()._call(input, mean, var, measure, momentum)
-        options = True, momentum, self.eps, self.process_group
-        return sync_batch_norm(input, mean, var, self.weight, self.bias, *options, mode=self.mode)
+        arguments = mean, var, self.weight, self.bias, True, momentum, self.eps, self.process_group
+        return sync_batch_norm(input, *arguments, mode=self.mode, crelu=self.crelu)
 
     @classmethod
     def convert_sync_batchnorm(cls, module: nn.Module, process_group: Any = None) -> nn.Module:
@@ -73,6 +74,7 @@ class SyncBatchNorm(_BatchNorm):
             return module
         options = module.eps, module.momentum, module.affine, module.track_running_stats
         synced = cls(module.num_features, *options, process_group, "meta", mode=module.mode)
+        synced.crelu = module.crelu
         for name in ("weight", "bias", "running_mean", "running_var", "num_batches_tracked"):
             if parametrize.is_parametrized(module, name):
                 parametrize.register_parametrization(synced, name, nn.Identity())

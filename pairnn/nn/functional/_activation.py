@@ -29,6 +29,10 @@ def _modrelu(x: Pair, bias: RealTensor) -> Pair:
     return _with_magnitude(x, (radius + spread(bias, radius)).relu())
 
 
+def _cardioid(x: Pair) -> Pair:
+    return x * (0.5 + 0.5 * sgn(x)[..., :1])
+
+
 @operation
 def split(input: Pair, function: Callable[[Tensor], Tensor]) -> Pair:
     """f(Re z) + i f(Im z), for a function f of real tensors, which may change the shape.
@@ -95,8 +99,7 @@ def cardioid(input: Pair) -> Pair:
 
     The shape is kept.
     """
-    z = widen(input)
-    return (z * (0.5 + 0.5 * sgn(z)[..., :1])).to(input.dtype)
+    return faster.pointwise("cardioid", _cardioid, widen(input)).to(input.dtype)
 
 
 @operation

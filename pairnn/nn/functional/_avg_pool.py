@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,14 +16,19 @@ from ..._core.operation import operation
 from ..._core.paths import is_onnx_export
 from ..._core.precision import widen
 from ..._core.types import Ints, Pair
+from ..._kernels import pooling as faster
 from ._adaptive_windows import OutputSize, adaptive_average
-from ._pool_windows import fitting_window
+from ._pool_windows import fitting_window, output_sizes
 from ._sums import reduce_over
 
 
-def _on_parts(rank: int, pool: Callable[[Tensor], Tensor], input: Pair) -> Pair:
-    x = widen(input) if rank == 3 else input  # torch's CPU kernels lack 3-D half precision
-    return on_channels(pool, x, rank).to(input.dtype)
+def _on_parts(rank: int, pool: Callable[[Tensor], Tensor], input: Pair, *windows: Any) -> Pair:
+    def formula(x: Pair) -> Pair:  # torch's CPU kernels lack 3-D half precision
+        return on_channels(pool, widen(x) if rank == 3 else x, rank).to(x.dtype)
+
+    if input.ndim == rank + 2:
+        return faster.average_pool(formula, input.unsqueeze(0), *windows).squeeze(0)
+    return faster.average_pool(formula, input, *windows)
 
 
 def _average(
@@ -36,7 +42,8 @@ def _average(
     divisor: int | None = None,
 ) -> Pair:
     op = f"avg_pool{rank}d"
-    kernel, steps, widths = fitting_window(op, rank, input, kernel_size, stride, padding, ceil_mode)
+    window = fitting_window(op, rank, input, kernel_size, stride, padding, ceil_mode)
+    kernel, steps, widths = window.kernel, window.stride, window.padding
     pool = getattr(F, op) if divisor is None else partial(getattr(F, op), divisor_override=divisor)
 
     def real_average(x: Tensor) -> Tensor:
@@ -48,7 +55,7 @@ def _average(
         x = F.pad(x, [w for w in reversed(widths) for _ in range(2)]) if any(widths) else x
         return pool(x, kernel, steps, 0, True, False)[(..., *map(slice, ends))]
 
-    return _on_parts(rank, real_average, input)
+    return _on_parts(rank, real_average, input, window, count_include_pad, divisor)
 
 
 def _adaptive_average(
@@ -59,7 +66,7 @@ def _adaptive_average(
     if size in (1, (1,) * rank):  # torch would restride this mean in place, which vmap cannot
         return reduce_over(torch.mean, widen(input), range(-rank - 1, -1)).to(input.dtype)
     pool = adaptive_average if is_onnx_export() else pool
-    return _on_parts(rank, lambda x: pool(x, size), input)
+    return _on_parts(rank, lambda x: pool(x, size), input, output_sizes(rank, size))
 
 
 @operation

@@ -46,17 +46,14 @@ def normalise_channels(
     return normalise(mode, average, eps, x, per_channel(weight, x), per_channel(bias, x))
 
 
-def update_running(
-    running_mean: Pair | None,
-    running_var: Tensor | None,
+def _towards(
+    running_mean: Pair,
+    running_var: Tensor,
     mean: Pair,
     variance: Tensor,
     count: int | Tensor,
     momentum: float | Tensor,
 ) -> None:
-    """Move towards a batch's statistics over `count` values, except where they are not finite."""
-    if running_mean is None or running_var is None:
-        return
     unbiased = variance.detach().reshape(running_var.shape) * count / (count - 1)
     # One overflowed batch, which GradScaler expects now and then, must not spoil them for good.
     finite = unbiased.reshape(len(unbiased), -1).sum(1, keepdim=True).isfinite()
@@ -68,6 +65,19 @@ def update_running(
         running.copy_(torch.where(finite, new, old).view_as(running))
 
 
+def update_running(
+    running_mean: Pair | None,
+    running_var: Tensor | None,
+    mean: Pair,
+    variance: Tensor,
+    count: int | Tensor,
+    momentum: float | Tensor,
+) -> None:
+    """Move towards a batch's statistics over `count` values, except where they are not finite."""
+    if running_mean is not None and running_var is not None:
+        faster.update_running(_towards, running_mean, running_var, mean, variance, count, momentum)
+
+
 def _with_running(
     op: str,
     mode: Mode,
@@ -77,6 +87,7 @@ def _with_running(
     weight: Tensor | None,
     bias: Pair | None,
     eps: float,
+    crelu: bool,
 ) -> Pair:
     if running_mean is None or running_var is None:
         raise ValueError(f"{op}: evaluation needs `running_mean` and `running_var`.")
@@ -89,7 +100,8 @@ def _with_running(
         assert power is not None
         return rescale(mode, x - centre, power, weight, bias, eps), mean, variance
 
-    return faster.batch_norm(formula, x, weight, bias, mean, variance, mode, eps)[0]
+    options = mode, eps, crelu
+    return faster.channel_norm(formula, x, weight, bias, *options, mean=mean, variance=variance)[0]
 
 
 def _untouched(mode: Mode, x: Pair, weight: Tensor | None, bias: Pair | None) -> Pair:
@@ -111,12 +123,13 @@ def batch_norm(
     eps: float = 1e-5,
     *,
     mode: str = "whiten",
+    crelu: bool = False,
 ) -> Pair:
     """Normalise each channel of `(N, C, *, 2)` over the batch. See `pairnn.nn.BatchNorm2d`."""
     op, kind, x = "batch_norm", get_mode("batch_norm", mode), widen(input)
     check_state(op, kind, input, running_mean, running_var, weight, bias, eps)
     if not training:
-        output = _with_running(op, kind, x, running_mean, running_var, weight, bias, eps)
+        output = _with_running(op, kind, x, running_mean, running_var, weight, bias, eps, crelu)
         return output.to(input.dtype)
     count = x.shape[0] * math.prod(x.shape[2:-1])
     if count == 0:
@@ -127,7 +140,7 @@ def batch_norm(
             f"{logical_shape(input)}. Use a larger batch, or eval()."
         )
     formula = partial(normalise_channels, kind, mean_over([0, *range(2, x.ndim - 1)]), eps)
-    output, mean, variance = faster.batch_norm(formula, x, weight, bias, None, None, kind, eps)
+    output, mean, variance = faster.channel_norm(formula, x, weight, bias, kind, eps, crelu)
     update_running(running_mean, running_var, mean, variance, count, momentum)
     return output.to(input.dtype)
 
@@ -144,13 +157,14 @@ def instance_norm(
     eps: float = 1e-5,
     *,
     mode: str = "circular",
+    crelu: bool = False,
 ) -> Pair:
     """Normalise each sample's channels of `(N, C, *S, 2)`. See `pairnn.nn.InstanceNorm2d`."""
     op, kind, x = "instance_norm", get_mode("instance_norm", mode), widen(input)
     check_channels(op, input, rank=3)
     check_state(op, kind, input, running_mean, running_var, weight, bias, eps)
     if not use_input_stats:
-        output = _with_running(op, kind, x, running_mean, running_var, weight, bias, eps)
+        output = _with_running(op, kind, x, running_mean, running_var, weight, bias, eps, crelu)
         return output.to(input.dtype)
     if x.numel() == 0:
         return _untouched(kind, x, weight, bias).to(input.dtype)
@@ -160,7 +174,9 @@ def instance_norm(
             "instance_norm: Expected more than 1 spatial element when training, got logical shape "
             f"{logical_shape(input)}. Use a larger input, or GroupNorm."
         )
-    average = mean_over(range(2, x.ndim - 1))
-    output, mean, variance = normalise_channels(kind, average, eps, x, weight, bias)
-    update_running(running_mean, running_var, mean.mean(0), variance.mean(0), count, momentum)
+    formula = partial(normalise_channels, kind, mean_over(range(2, x.ndim - 1)), eps)
+    options = kind, eps, crelu
+    output, mean, var = faster.channel_norm(formula, x, weight, bias, *options, groups=x.shape[1])
+    if running_mean is not None:
+        update_running(running_mean, running_var, mean.mean(0), var.mean(0), count, momentum)
     return output.to(input.dtype)

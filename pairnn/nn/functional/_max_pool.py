@@ -11,11 +11,12 @@ from torch.nn import functional as F
 from ..._core.checks import check_rank, check_shape
 from ..._core.layout import move_axis, split_axis, view_complex, view_pair
 from ..._core.operation import operation
-from ..._core.paths import is_onnx_export, use_complex_kernel
-from ..._core.types import Ints, Pair, RealTensor
+from ..._core.paths import is_onnx_export, use_composed
+from ..._core.types import Ints, Pair
+from ..._kernels import pooling as faster
 from ..._tensor.modulus import magnitude
 from ._adaptive_windows import OutputSize, adaptive_maximum
-from ._pool_windows import fitting_window, window
+from ._pool_windows import fitting_window, output_sizes, window
 
 
 def _flat(x: Pair) -> Pair:
@@ -33,23 +34,45 @@ def _flat_indices(indices: Tensor) -> Tensor:
     return flat.expand(*flat.shape[:-1], 2)
 
 
-def _maximum(
-    op: str, rank: int, pool: Callable[..., Any], input: Pair, return_indices: bool, *options: Any
-) -> Pair | tuple[Pair, Tensor]:
-    check_rank(op, input, (rank + 1, rank + 2))
-    batched = input.ndim == rank + 3
-    x = input if batched else input.unsqueeze(0)
-    radii: RealTensor = magnitude(x.detach())
-    _, indices = pool(radii, *options, return_indices=True)
+def _take(x: Pair, indices: Tensor) -> Pair:
     flat, places = _flat(x), _flat_indices(indices)
-    if use_complex_kernel(x):  # both parts at once: a gather with a size-2 axis is far slower
+    if use_composed(x):  # both parts at once: a gather with a size-2 axis is far slower
         chosen = view_pair(view_complex(flat).gather(1, places[..., 0]))
     else:
         chosen = flat.gather(1, places)
-    output = _unflat(chosen, indices.shape[2:])
+    return _unflat(chosen, indices.shape[2:])
+
+
+def _maximum(
+    rank: int, pool: Callable[..., Any], input: Pair, windows: faster.Windows, return_indices: bool
+) -> Pair | tuple[Pair, Tensor]:
+    def find(x: Pair) -> Tensor:
+        return pool(magnitude(x.detach()))[1]
+
+    batched = input.ndim == rank + 3
+    output, indices = faster.max_pool(find, _take, input if batched else input[None], windows)
     if not batched:
         output, indices = output.squeeze(0), indices.squeeze(0)
     return (output, indices) if return_indices else output
+
+
+def _fixed(
+    rank: int, input: Pair, return_indices: bool, *options: Any
+) -> Pair | tuple[Pair, Tensor]:
+    op = f"max_pool{rank}d"
+    windows = fitting_window(op, rank, input, *options)
+    real = getattr(F, op)
+    return _maximum(rank, lambda r: real(r, *windows, True), input, windows, return_indices)
+
+
+def _adaptive(
+    rank: int, input: Pair, size: OutputSize, return_indices: bool
+) -> Pair | tuple[Pair, Tensor]:
+    op = f"adaptive_max_pool{rank}d"
+    check_rank(op, input, (rank + 1, rank + 2))
+    real = adaptive_maximum if is_onnx_export() else getattr(F, op)
+    sizes = output_sizes(rank, size)
+    return _maximum(rank, lambda r: real(r, size, True), input, sizes, return_indices)
 
 
 def _unpool(
@@ -94,9 +117,7 @@ def max_pool1d(
     return_indices: bool = False,
 ) -> Pair | tuple[Pair, Tensor]:
     """The value of largest magnitude in each window of `([N,] C, L, 2)`."""
-    given = kernel_size, stride, padding, ceil_mode, dilation
-    options = *fitting_window("max_pool1d", 1, input, *given), dilation, ceil_mode
-    return _maximum("max_pool1d", 1, F.max_pool1d, input, return_indices, *options)
+    return _fixed(1, input, return_indices, kernel_size, stride, padding, ceil_mode, dilation)
 
 
 @operation
@@ -110,9 +131,7 @@ def max_pool2d(
     return_indices: bool = False,
 ) -> Pair | tuple[Pair, Tensor]:
     """The value of largest magnitude in each window of `([N,] C, H, W, 2)`."""
-    given = kernel_size, stride, padding, ceil_mode, dilation
-    options = *fitting_window("max_pool2d", 2, input, *given), dilation, ceil_mode
-    return _maximum("max_pool2d", 2, F.max_pool2d, input, return_indices, *options)
+    return _fixed(2, input, return_indices, kernel_size, stride, padding, ceil_mode, dilation)
 
 
 @operation
@@ -126,9 +145,7 @@ def max_pool3d(
     return_indices: bool = False,
 ) -> Pair | tuple[Pair, Tensor]:
     """The value of largest magnitude in each window of `([N,] C, D, H, W, 2)`."""
-    given = kernel_size, stride, padding, ceil_mode, dilation
-    options = *fitting_window("max_pool3d", 3, input, *given), dilation, ceil_mode
-    return _maximum("max_pool3d", 3, F.max_pool3d, input, return_indices, *options)
+    return _fixed(3, input, return_indices, kernel_size, stride, padding, ceil_mode, dilation)
 
 
 @operation
@@ -136,8 +153,7 @@ def adaptive_max_pool1d(
     input: Pair, output_size: OutputSize, return_indices: bool = False
 ) -> Pair | tuple[Pair, Tensor]:
     """The values of largest magnitude that bring `([N,] C, L, 2)` to `output_size`."""
-    pool = adaptive_maximum if is_onnx_export() else F.adaptive_max_pool1d
-    return _maximum("adaptive_max_pool1d", 1, pool, input, return_indices, output_size)
+    return _adaptive(1, input, output_size, return_indices)
 
 
 @operation
@@ -145,8 +161,7 @@ def adaptive_max_pool2d(
     input: Pair, output_size: OutputSize, return_indices: bool = False
 ) -> Pair | tuple[Pair, Tensor]:
     """The values of largest magnitude that bring `([N,] C, H, W, 2)` to `output_size`."""
-    pool = adaptive_maximum if is_onnx_export() else F.adaptive_max_pool2d
-    return _maximum("adaptive_max_pool2d", 2, pool, input, return_indices, output_size)
+    return _adaptive(2, input, output_size, return_indices)
 
 
 @operation
@@ -154,8 +169,7 @@ def adaptive_max_pool3d(
     input: Pair, output_size: OutputSize, return_indices: bool = False
 ) -> Pair | tuple[Pair, Tensor]:
     """The values of largest magnitude that bring `([N,] C, D, H, W, 2)` to `output_size`."""
-    pool = adaptive_maximum if is_onnx_export() else F.adaptive_max_pool3d
-    return _maximum("adaptive_max_pool3d", 3, pool, input, return_indices, output_size)
+    return _adaptive(3, input, output_size, return_indices)
 
 
 @operation

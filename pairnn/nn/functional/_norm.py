@@ -57,6 +57,16 @@ def _over_axes(
     return normalise(mode, mean_over(axes), eps, x, weight, bias)[0]
 
 
+def _in_groups(
+    mode: Mode, count: int, eps: float, x: Pair, weight: Tensor | None, bias: Pair | None
+) -> tuple[Pair, Pair, Tensor]:
+    groups, average = (count, x.shape[1] // count), mean_over(range(2, x.ndim))
+    weight, bias = per_channel(weight, x), per_channel(bias, x)
+    weight, bias = (None if p is None else split_axis(p, 0, groups) for p in (weight, bias))
+    output, mean, variance = normalise(mode, average, eps, split_axis(x, 1, groups), weight, bias)
+    return output.flatten(1, 2), mean, variance
+
+
 def _last_axes(op: str, input: Pair, normalized_shape: Sequence[int]) -> range:
     count, rank = len(normalized_shape), input.ndim - 1
     if not 0 < count <= rank or logical_shape(input)[-count:] != tuple(normalized_shape):
@@ -82,7 +92,7 @@ def layer_norm(
     axes = _last_axes("layer_norm", input, normalized_shape)
     check_affine("layer_norm", kind, normalized_shape, weight, bias, eps)
     formula = partial(_over_axes, kind, axes, eps)
-    output = faster.layer_norm(formula, widen(input), weight, bias, len(axes), kind, eps)
+    output = faster.layer_norm(formula, widen(input), weight, bias, kind, eps, len(axes))
     return output.to(input.dtype)
 
 
@@ -99,9 +109,14 @@ def rms_norm(
     """
     kind, x = get_mode("rms_norm", "circular"), widen(input)
     eps = torch.finfo(x.dtype).eps if eps is None else eps
-    average = mean_over(_last_axes("rms_norm", input, normalized_shape))
+    axes = _last_axes("rms_norm", input, normalized_shape)
     check_affine("rms_norm", kind, normalized_shape, weight, None, eps)
-    return rescale(kind, x, kind.variance(x, average), weight, None, eps).to(input.dtype)
+
+    def formula(x: Pair, weight: Tensor | None, bias: None) -> Pair:
+        return rescale(kind, x, kind.variance(x, mean_over(axes)), weight, bias, eps)
+
+    output = faster.layer_norm(formula, x, weight, None, kind, eps, len(axes), centred=False)
+    return output.to(input.dtype)
 
 
 @operation
@@ -113,6 +128,7 @@ def group_norm(
     eps: float = 1e-5,
     *,
     mode: str = "circular",
+    crelu: bool = False,
 ) -> Pair:
     """Normalise each sample's groups of channels, `(N, C, *, 2)`. See `pairnn.nn.GroupNorm`."""
     kind = get_mode("group_norm", mode)
@@ -121,9 +137,6 @@ def group_norm(
     check_counts("group_norm", num_groups=num_groups)
     check_divisible("group_norm", "channels", channels, "num_groups", num_groups)
     check_affine("group_norm", kind, (channels,), weight, bias, eps)
-    x = widen(input)
-    groups = (num_groups, channels // num_groups)
-    weight, bias = per_channel(weight, input), per_channel(bias, input)
-    weight, bias = (None if p is None else split_axis(p, 0, groups) for p in (weight, bias))
-    output = _over_axes(kind, range(2, input.ndim), eps, split_axis(x, 1, groups), weight, bias)
-    return output.flatten(1, 2).to(input.dtype)
+    formula, x = partial(_in_groups, kind, num_groups, eps), widen(input)
+    output = faster.channel_norm(formula, x, weight, bias, kind, eps, crelu, groups=num_groups)[0]
+    return output.to(input.dtype)

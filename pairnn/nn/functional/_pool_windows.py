@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from ..._core.checks import check_kernel_fits, check_rank, per_axis
 from ..._core.types import Ints, Pair
+from ..._kernels.pooling import Window
 from ._adaptive_windows import OutputSize
 
 
@@ -30,15 +31,20 @@ def fitting_window(
     padding: Ints,
     ceil_mode: bool,
     dilation: Ints = 1,
-) -> list[tuple[int, ...]]:
+) -> Window:
     check_rank(op, input, (rank + 1, rank + 2))
     kernel, steps, widths = window(op, rank, kernel_size, stride, padding)
     # In ceil mode the last window may hang over the edge by less than a stride.
     room = [2 * w + (s - 1) * ceil_mode for w, s in zip(widths, steps, strict=True)]
-    check_kernel_fits(op, input, room, kernel, per_axis(op, "dilation", dilation, rank))
-    return [kernel, steps, widths]
+    gaps = per_axis(op, "dilation", dilation, rank)
+    check_kernel_fits(op, input, room, kernel, gaps)
+    return Window(kernel, steps, widths, gaps, ceil_mode)
+
+
+def output_sizes(rank: int, output_size: OutputSize) -> list[int | None]:
+    return list(output_size) if isinstance(output_size, Sequence) else [output_size] * rank
 
 
 def check_output_size(op: str, rank: int, output_size: OutputSize) -> None:
-    sizes = output_size if isinstance(output_size, Sequence) else (output_size,) * rank
+    sizes = output_sizes(rank, output_size)
     per_axis(op, "output_size", [1 if size is None else size for size in sizes], rank)

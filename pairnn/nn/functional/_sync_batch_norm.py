@@ -54,12 +54,13 @@ def sync_batch_norm(
     process_group: Any = None,
     *,
     mode: str = "whiten",
+    crelu: bool = False,
 ) -> Pair:
     """`batch_norm` of `(N, C, *, 2)` over all processes' batches. See `pairnn.nn.SyncBatchNorm`."""
     state = running_mean, running_var, weight, bias
     grouped = distributed.is_available() and distributed.is_initialized()
     if not (training and grouped and distributed.get_world_size(process_group) > 1):
-        return batch_norm(input, *state, training, momentum, eps, mode=mode)
+        return batch_norm(input, *state, training, momentum, eps, mode=mode, crelu=crelu)
     kind, x = get_mode("sync_batch_norm", mode), widen(input)
     check_state("sync_batch_norm", kind, input, *state, eps)
     count = x.shape[0] * math.prod(x.shape[2:-1])
@@ -82,4 +83,4 @@ def sync_batch_norm(
     update_running(running_mean, running_var, mean, variance, total, momentum)
     centred = centred + spread(offsets[distributed.get_rank(process_group)], x)
     output = rescale(kind, centred, variance, per_channel(weight, x), per_channel(bias, x), eps)
-    return output.to(input.dtype)
+    return (output.relu() if crelu else output).to(input.dtype)

@@ -1,0 +1,56 @@
+"""The two memory orders that the norms, activations and pools take as they are.
+
+`last` says which: N, *S, C, 2 if true, and the standard order if false. The caller of an operator
+chooses it, so that a result's strides do not depend on what a compiler does with an input's.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from .._core.types import Pair
+
+
+def is_last(x: Pair, smallest_plane: int = 0) -> bool:
+    """Whether `x` is nearer to the order N, *S, C, 2, or its channels have too few values each."""
+    nearer = x.ndim > 3 and x.stride(1) < x.stride(-2)
+    # The branch gives a plain bool under torch.compile too, where sizes may be symbols.
+    if nearer or (smallest_plane and math.prod(x.shape[2:-1]) < smallest_plane):  # noqa: SIM103
+        return True
+    return False
+
+
+def _axes(ndim: int, last: bool, pair: bool) -> Sequence[int]:
+    return (0, *range(2, ndim - pair), 1, *range(ndim - pair, ndim)) if last else (*range(ndim),)
+
+
+def empty(
+    shape: Sequence[int], last: bool, pair: bool = True, dtype: torch.dtype = torch.float32
+) -> Tensor:
+    """A new pair tensor in this order, or with `pair=False` one that has no pair axis."""
+    return torch.empty_permuted(shape, _axes(len(shape), last, pair), dtype=dtype, device="cpu")
+
+
+def dense(x: Tensor, shape: Sequence[int], last: bool, pair: bool = True) -> Tensor:
+    """A tensor whose memory holds just `x`, which must have this shape, in this order."""
+    if x.shape != tuple(shape) or (pair and shape[-1] != 2):
+        raise ValueError(f"A kernel expected shape {tuple(shape)}, but got {tuple(x.shape)}.")
+    x = (x.permute(_axes(x.ndim, last, pair)) if last else x).resolve_neg()
+    if x.is_contiguous():
+        return x
+    *outer, inner = x.stride()
+    if pair and inner == 1 and not any(n % 2 for n in (x.storage_offset(), *outer)):
+        # torch copies several times faster when each pair is a single element.
+        return x.detach().view(torch.int64).contiguous().view(x.dtype)
+    return x.contiguous()
+
+
+def flat(x: Tensor | None, count: int) -> Tensor | None:
+    """A parameter, if there is one, as `count` numbers in a row."""
+    if x is not None and x.numel() != count:
+        raise ValueError(f"A kernel expected {count} numbers, but got shape {tuple(x.shape)}.")
+    return x if x is None else x.resolve_neg().contiguous()

@@ -1,0 +1,187 @@
+"""Pools of `(N, C, *S, 2)`: csrc/pooling.cpp, and the choice of a way. Each is given its formula.
+
+`sizes` are the output's spatial sizes. `window` lists the kernel, stride, padding and dilation of
+one axis after another, and is empty for adaptive windows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .._core.backward import through_formula
+from .._core.types import Pair
+from . import library
+from .dispatch import kernel, use_kernel, use_kernel_backward
+from .order import dense, empty, is_last
+
+_UNIT_AXIS = (1, 1, 1, 1, 0, 1)
+_ADAPTIVE = (0, 1, 0, 1)
+
+
+class Window(NamedTuple):
+    """Windows of one size. Each tuple has a number for each spatial axis."""
+
+    kernel: tuple[int, ...]
+    stride: tuple[int, ...]
+    padding: tuple[int, ...]
+    dilation: tuple[int, ...]
+    ceil_mode: bool
+
+
+Windows = Window | list[int | None]
+"""Those, or the output's sizes for adaptive windows, where `None` keeps a size."""
+
+
+def _plan(x: Pair, windows: Windows) -> tuple[list[int], list[int]] | None:
+    """`sizes` and `window`, if a kernel is to run."""
+    if not use_kernel(x) or x.numel() == 0:
+        return None
+    if not isinstance(windows, Window):
+        if len(windows) != x.ndim - 3 or any(n is not None and n < 1 for n in windows):
+            return None
+        return [n or old for n, old in zip(windows, x.shape[2:-1], strict=True)], []
+    sizes, window = [], []
+    for n, taps, stride, padding, dilation in zip(x.shape[2:-1], *windows[:4], strict=True):
+        last_start = n + 2 * padding - (taps - 1) * dilation - 1
+        if windows.ceil_mode:  # a last window may hang over, but not start after the signal
+            last_start = torch.sym_min(last_start + stride, n + padding) - 1
+        sizes.append(last_start // stride + 1)
+        window += taps, stride, padding, dilation
+    return sizes, window
+
+
+def _resized(x: Tensor, sizes: Sequence[int]) -> tuple[int, ...]:
+    return *x.shape[:2], *sizes, 2
+
+
+def _geometry(input: Sequence[int], output: Sequence[int], window: list[int], last: bool) -> Any:
+    """From the two shapes. In the standard order, each plane is a signal with one channel."""
+    rank = len(input) - 3
+    numbers = [*(input[:2] if last else (input[0] * input[1], 1)), *_UNIT_AXIS * (3 - rank)]
+    for axis, sizes in enumerate(zip(input[2:-1], output[2:-1], strict=True)):
+        taps, stride, padding, dilation = window[4 * axis : 4 * axis + 4] or _ADAPTIVE
+        if not 1 <= rank <= 3 or min(*sizes, stride, dilation) < 1 or min(taps, padding) < 0:
+            raise ValueError(f"pool: {window} does not take shape {input} to {output}.")
+        numbers += *sizes, taps, stride, padding, dilation
+    return library.indices(*numbers)
+
+
+@kernel(fake=lambda x, sizes, window, last, *_: empty(_resized(x, sizes), last))
+def _average_pool(
+    x: Tensor,
+    sizes: list[int],
+    window: list[int],
+    last: bool,
+    count_padding: bool,
+    divisor: int,
+    adjoint: bool,
+) -> Tensor:
+    """With `adjoint` it is the backward pass: x is a gradient, and `sizes` are the input's."""
+    y = empty(_resized(x, sizes), last)
+    geometry = _geometry(*((y.shape, x.shape) if adjoint else (x.shape, y.shape)), window, last)
+    options = count_padding, divisor, adjoint
+    library.call("average_pool", dense(x, x.shape, last), y, geometry, *options)
+    return y
+
+
+def _maxima(x: Tensor, sizes: list[int], window: list[int], last: bool) -> tuple[Tensor, Tensor]:
+    shape = _resized(x, sizes)
+    return empty(shape, last), empty(shape[:-1], last, pair=False, dtype=torch.int64)
+
+
+@kernel(fake=_maxima)
+def _max_pool(x: Tensor, sizes: list[int], window: list[int], last: bool) -> tuple[Tensor, Tensor]:
+    y, indices = _maxima(x, sizes, window, last)
+    geometry = _geometry(x.shape, y.shape, window, last)
+    library.call("max_pool", dense(x, x.shape, last), y, indices, geometry)
+    return y, indices
+
+
+@kernel(fake=lambda grad, indices, sizes, window, last: empty(_resized(grad, sizes), last))
+def _max_pool_backward(
+    grad: Tensor, indices: Tensor, sizes: list[int], window: list[int], last: bool
+) -> Tensor:
+    d_x = empty(_resized(grad, sizes), last)
+    inputs = dense(grad, grad.shape, last), dense(indices, grad.shape[:-1], last, pair=False)
+    library.call("max_pool_backward", *inputs, d_x, _geometry(d_x.shape, grad.shape, window, last))
+    return d_x
+
+
+def _through_linear(
+    ctx: Any, formula: Callable[[Pair], Pair], grad: Pair
+) -> tuple[Tensor | None, ...]:
+    """A linear map has the same derivative everywhere, so its input need not be saved."""
+    shape = _resized(grad, ctx.sizes)
+    zeros = torch.zeros(shape, dtype=grad.dtype, device=grad.device, requires_grad=True)
+    return through_formula(ctx, formula, (zeros,), grad)
+
+
+class AveragePool(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x: Pair,
+        formula: Callable[[Pair], Pair],
+        sizes: list[int],
+        options: tuple[list[int], bool, bool, int],
+    ) -> Pair:
+        ctx.formula, ctx.sizes, ctx.options = formula, list(x.shape[2:-1]), options
+        return _average_pool(x, sizes, *options, False)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Pair) -> tuple[Tensor | None, ...]:
+        if not use_kernel_backward(grad):
+            return _through_linear(ctx, ctx.formula, grad)
+        return _average_pool(grad, ctx.sizes, *ctx.options, True), None, None, None
+
+
+class MaxPool(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, x: Pair, take: Callable[[Pair, Tensor], Pair], sizes: list[int], window: list[int]
+    ) -> tuple[Pair, Tensor]:
+        ctx.take, ctx.sizes, ctx.window, ctx.last = take, list(x.shape[2:-1]), window, is_last(x)
+        y, indices = _max_pool(x, sizes, window, ctx.last)
+        ctx.save_for_backward(indices)
+        ctx.mark_non_differentiable(indices)
+        if not torch.compiler.is_compiling():
+            ctx.set_materialize_grads(False)  # or the indices get a large gradient of zeros
+        return y, indices
+
+    @staticmethod
+    def backward(ctx: Any, grad: Pair | None, _: None) -> tuple[Tensor | None, ...]:
+        (indices,) = ctx.saved_tensors
+        if grad is None:
+            return None, None, None, None
+        if not use_kernel_backward(grad):
+            return _through_linear(ctx, lambda x: ctx.take(x, indices), grad)
+        return _max_pool_backward(grad, indices, ctx.sizes, ctx.window, ctx.last), None, None, None
+
+
+def average_pool(
+    formula: Callable[[Pair], Pair],
+    x: Pair,
+    windows: Windows,
+    count_padding: bool = False,
+    divisor: int | None = None,
+) -> Pair:
+    plan = _plan(x, windows)
+    if plan is None or divisor == 0:
+        return formula(x)
+    sizes, window = plan
+    return AveragePool.apply(x, formula, sizes, (window, is_last(x), count_padding, divisor or 0))
+
+
+def max_pool(
+    find: Callable[[Pair], Tensor], take: Callable[[Pair, Tensor], Pair], x: Pair, windows: Windows
+) -> tuple[Pair, Tensor]:
+    """The formula has two steps: to find the largest values' indices, and to take them."""
+    plan = _plan(x, windows)
+    if plan is not None:
+        return MaxPool.apply(x, take, *plan)
+    indices = find(x)
+    return take(x, indices), indices
