@@ -8,7 +8,7 @@ BIN := $(VENV)/bin
 CPP := $(wildcard pairnn/_kernels/csrc/*)
 PYTEST := $(BIN)/python -m pytest -q -n 2 --dist worksteal --device $(DEVICE)
 
-.PHONY: kernels demo test test-slow sweep lint bench docs notebooks
+.PHONY: kernels demo test test-slow sanitize sweep lint bench docs notebooks
 
 demo: $(VENV)/.base  ## train a complex network on a measured amplifier
 	$(BIN)/python -m pairnn demo
@@ -21,6 +21,16 @@ test: $(VENV)/.test  ## the tests that need no data, compiler or network
 
 test-slow: $(VENV)/.peers  ## compilers, exporters, several processes, the model zoo
 	$(PYTEST) -m slow
+
+# In a copy, which leaves the ordinary libraries alone. It needs g++ on Linux.
+sanitize: $(VENV)/.test  ## the kernels' tests under AddressSanitizer and UBSan
+	rm -rf build/sanitize && mkdir -p build/sanitize
+	cp -r pairnn tests conftest.py pyproject.toml build/sanitize
+	CXX=g++ CXXFLAGS="-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all" \
+		$(BIN)/python build/sanitize/pairnn/_kernels/build.py
+	cd build/sanitize && ASAN_OPTIONS=detect_leaks=0 \
+		LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
+		$(abspath $(BIN))/python -m pytest -q --capture=sys -m "not slow" tests/test_*_kernels.py
 
 sweep: $(VENV)/.dev  ## the whole table of operations through Inductor and ONNX
 	$(PYTEST) -m sweep

@@ -4,6 +4,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -179,6 +180,34 @@ def test_long_sums_of_one_phase(algorithm, function, variant):
     x, weight, bias = function.tensors()
     with forced(algorithm, variant):
         assert_agrees(function, (0.7 + 0 * x, weight, bias), lambda g: 0.3 + 0 * g)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not library.variants, reason="only the kernels leave the input's pages alone")
+@pytest.mark.parametrize(
+    ("algorithm", "function"),
+    [
+        ("conv_direct", layer(64, 2, (3, 3), (64, 64), 1, stride=16)),
+        ("conv_depthwise", layer(1, 1, (3, 3), (64, 64), 1, stride=16, groups=64)),
+        ("conv_winograd_2d", layer(64, 1, (3, 3), (64, 64), 1)),
+    ],
+)
+def test_an_input_past_two_to_the_31_floats(algorithm, function):
+    last, weight, bias = function.tensors()
+    # NumPy's zeros take no memory until they are written to.
+    x = torch.from_numpy(np.zeros((4100, 64, 64, 64, 2), np.float32)).movedim(-2, 1)
+    x[-1:] = last
+    with forced(algorithm, library.current_variant()):
+        output = function(x, weight.requires_grad_(), 0 * bias)
+        (d_weight,) = torch.autograd.grad(output, weight, output)
+    exact = complex128(weight.detach()).requires_grad_()
+    expected = function(complex128(last), exact, None)
+    assert not output[:-1].any()
+    for ours, theirs in (
+        (output[-1:], expected),
+        (d_weight, torch.autograd.grad(expected, exact, expected)[0]),
+    ):
+        assert (complex128(ours) - theirs).norm() <= 1e-5 * theirs.norm()
 
 
 @pytest.fixture

@@ -136,5 +136,6 @@ def call(name: str, *arguments: Any) -> None:
         values.append(value)
     for names in _watchers:
         names.append(name)
+    torch.get_num_threads()  # the first such call on a thread gives OpenMP torch's count there
     if function(*values):
         raise MemoryError(f"{name}: there is not enough memory for the kernel's scratch space.")

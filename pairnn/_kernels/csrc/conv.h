@@ -15,6 +15,17 @@
 
 namespace convolution {
 
+#define LAMBDA __attribute__((always_inline))
+
+// Calls visit(offset, count) for each vector of a row of floats. The count is a constant for all
+// but a last, partial vector, so their loads and stores compile without a test.
+template <class Visit>
+INLINE void for_each_vector(Index floats, const Visit& visit) {
+  Index f = 0;
+  for (; f + LANES <= floats; f += LANES) visit(f, LANES);
+  if (f < floats) visit(f, (floats - f) % LANES);
+}
+
 // In the order of `Problem` in conv_plan.py.
 struct Shape {
   Index batch, groups;

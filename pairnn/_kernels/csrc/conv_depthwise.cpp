@@ -82,29 +82,29 @@ class Depthwise {
 
   INLINE void convolve(const Term* terms, Index count, float* target) const {
     const float* filters = filters_[0];
-    for (Index f = 0; f < floats_; f += LANES) {
+    for_each_vector(floats_, [&](Index f, Index floats) LAMBDA {
       Vec by_real{}, by_imaginary{};
       for (Index i = 0; i < count; i++) {
-        const Vec z = load(terms[i].source + f, floats_ - f);
+        const Vec z = load(terms[i].source + f, floats);
         const Vec w = load(filters + terms[i].filter + f);
         by_real += z * real_twice(w), by_imaginary += z * imaginary_twice(w);
       }
-      const Epilogue epilogue(conv_, f, floats_ - f);
-      store(target + f, epilogue(by_real + times_i(by_imaginary)), floats_ - f);
-    }
+      const Epilogue epilogue(conv_, f, floats);
+      store(target + f, epilogue(by_real + times_i(by_imaginary)), floats);
+    });
   }
 
   // sums += source * conj(other)
   INLINE void correlate(const Term* terms, Index count, const float* other, float* sums) const {
-    for (Index f = 0; f < floats_; f += LANES) {
-      const Vec o = load(other + f, floats_ - f);
+    for_each_vector(floats_, [&](Index f, Index floats) LAMBDA {
+      const Vec o = load(other + f, floats);
       const Vec straight = real_twice(o), crossed = conjugate(imaginary_twice(o));
       for (Index i = 0; i < count; i++) {
-        const Vec z = load(terms[i].source + f, floats_ - f);
+        const Vec z = load(terms[i].source + f, floats);
         float* sum = sums + terms[i].filter + f;
         store(sum, load(sum) + z * straight + swap_parts(z) * crossed);
       }
-    }
+    });
   }
 
   const Convolution& conv_;

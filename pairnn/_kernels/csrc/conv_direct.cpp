@@ -13,9 +13,14 @@ struct Stretch {
   Index source, column, floats;
 };
 
-INLINE void copy(const float* from, float* to, Index floats) {
-  for (; floats > LANES; floats -= LANES, from += LANES, to += LANES) store(to, load(from));
-  store(to, load(from, floats), floats);
+// Calls visit(tile, its row) for each tile. Callers put this loop inside the one over vectors, so
+// that it has nothing to decide even where a row is a single vector.
+template <class Visit>
+INLINE void for_each_row(const Part& part, Matrices matrix, const Visit& visit) {
+  float* row = matrix.data;
+  for (const Tile *tile = part.tiles, *end = tile + part.count; tile < end; tile++) {
+    visit(*tile, row), row += matrix.pitch;
+  }
 }
 
 class Direct : public Algorithm {
@@ -37,18 +42,29 @@ class Direct : public Algorithm {
       else joined[joins++] = next;
     });
     const float* source = conv.source;
-    for (Index t = 0; t < part.count; t++) {
-      const Tile& tile = part.tiles[t];
-      float* row = v.at(0, t);
-      for (Index i = 0, count = tile.interior ? joins : singles; i < count; i++) {
-        const auto [offset, column, floats] = tile.interior ? joined[i] : single[i];
-        if (tile.reads(tiling.phase, taps[i])) {
-          copy(source + (tile.source + offset), row + column, floats);
-        } else {
-          std::fill_n(row + column, floats, 0.f);
-        }
-      }
+    for (Index i = 0; i < joins; i++) {
+      const Stretch stretch = joined[i];
+      for_each_vector(stretch.floats, [&](Index f, Index count) LAMBDA {
+        // A partial vector is stored whole if the row has room: the next stretch overwrites the
+        // rest.
+        const Index from = stretch.source + f, to = stretch.column + f;
+        const Index room = count == LANES ? LANES : v.pitch - to;
+        for_each_row(part, v, [&](const Tile& tile, float* row) LAMBDA {
+          if (tile.interior) store(row + to, load(source + (tile.source + from), count), room);
+        });
+      });
     }
+    for_each_row(part, v, [&](const Tile& tile, float* row) {
+      for (Index i = 0; i < singles && !tile.interior; i++) {
+        const Stretch stretch = single[i];
+        const bool reads = tile.reads(tiling.phase, taps[i]);
+        for_each_vector(stretch.floats, [&](Index f, Index count) LAMBDA {
+          const Vec value =
+              reads ? load(source + (tile.source + stretch.source + f), count) : Vec{};
+          store(row + stretch.column + f, value, count);
+        });
+      }
+    });
   }
 
   void filter_transform(const Part& part, Matrices u) const override {
@@ -64,24 +80,23 @@ class Direct : public Algorithm {
   }
 
   void output_transform(const Part& part, Matrices m) const override {
-    const Index offset = target_offset(part), floats = 2 * part.columns.size();
-    for (Index f = 0; f < floats; f += LANES) {
-      const Epilogue epilogue(conv, offset + f, floats - f);
+    const Index offset = target_offset(part);
+    for_each_vector(2 * part.columns.size(), [&](Index f, Index count) LAMBDA {
+      const Epilogue epilogue(conv, offset + f, count);
       float* target = conv.target + offset + f;
-      for (Index t = 0; t < part.count; t++) {
-        store(target + part.tiles[t].target, epilogue(load(m.at(0, t) + f)), floats - f);
-      }
-    }
+      for_each_row(part, m, [&](const Tile& tile, float* row) LAMBDA {
+        store(target + tile.target, epilogue(load(row + f)), count);
+      });
+    });
   }
 
   void other_transform(const Part& part, Matrices x) const override {
-    const Index offset = target_offset(part), floats = 2 * part.columns.size();
-    for (Index t = 0; t < part.count; t++) {
-      const float* other = conv.other + offset + part.tiles[t].target;
-      for (Index f = 0; f < floats; f += LANES) {
-        store(x.at(0, t) + f, conjugate(load(other + f, floats - f)));
-      }
-    }
+    for_each_vector(2 * part.columns.size(), [&](Index f, Index count) LAMBDA {
+      const float* other = conv.other + target_offset(part) + f;
+      for_each_row(part, x, [&](const Tile& tile, float* row) LAMBDA {
+        store(row + f, conjugate(load(other + tile.target, count)));
+      });
+    });
   }
 
  private:

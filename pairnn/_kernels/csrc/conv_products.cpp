@@ -151,7 +151,7 @@ Products::Grid make_grid(const Algorithm& algorithm) {
   const Index work = tiles * algorithm.points * std::max(algorithm.depth, conv.sources) * columns;
   const Index tasks = task_count(work, GRAIN), most = PartialGradients::most_tasks(conv);
   Index column_tasks = 1;
-  for (Index more = 2; more <= std::min(tasks, conv.targets / GAUSS_COLUMNS); more++) {
+  for (Index more = 2; more <= std::min(tasks, conv.targets / FEWEST_TASK_COLUMNS); more++) {
     const Index tile_tasks = tasks / column_tasks;
     if (tiles >= MOST_TILES * tile_tasks && tile_tasks <= most) break;
     if (tasks % more == 0) column_tasks = more;

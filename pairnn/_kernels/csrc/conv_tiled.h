@@ -42,8 +42,6 @@ INLINE void fourier_sum(const Vec* x, Vec* y) {
   }
 }
 
-#define LAMBDA __attribute__((always_inline))
-
 // Applies LINE, from IN values to OUT, along the last RANK axes of a box.
 // Values come from read(z, y, x), and go to write(z, y, x, value).
 template <int RANK, int IN, int OUT, void (*LINE)(const Vec*, Vec*), class Read, class Write>

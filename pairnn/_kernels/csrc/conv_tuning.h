@@ -9,7 +9,7 @@ namespace convolution {
 // Channels along each side of one matrix product.
 constexpr Index BLOCK = 64;
 // A product takes three multiplications if it is deeper than the first and as wide as the second.
-constexpr Index GAUSS_DEPTH = 32, GAUSS_COLUMNS = 32;
+constexpr Index GAUSS_DEPTH = 32, GAUSS_COLUMNS = 16;
 
 // Tiles are taken in runs whose transforms fill this much of the L2 cache, within the limits below.
 constexpr Index RUN_BYTES = 448 << 10;
@@ -20,6 +20,8 @@ constexpr Index KEPT_FILTER_BYTES = 3 << 20;
 
 // The complex multiplications that are worth a thread.
 constexpr Index GRAIN = 1 << 17;
+// Where tiles are few, threads divide the target channels, but take this many each at least.
+constexpr Index FEWEST_TASK_COLUMNS = 32;
 // The terms that a float32 sum takes before it is moved to the next level.
 constexpr Index SUM_LENGTH = 64;
 // Bounds on scratch memory: one task's transformed inputs, and all tasks' weight gradients.

@@ -59,7 +59,9 @@ INLINE void textbook_kernel(const Block block) {
 // All the rows of a strip that is VECTORS wide.
 template <int VECTORS, int ROWS = std::min(8, ACCUMULATORS / (2 * VECTORS))>
 __attribute__((noinline)) void textbook_strip(Block block, Index rows) {
-  for (; rows >= ROWS; rows -= ROWS, block = block.from(ROWS, 0)) {
+  // A last row is not left alone: it would have too few accumulators to hide their latency.
+  for (; rows >= ROWS && (ROWS < 3 || rows != ROWS + 1);
+       rows -= ROWS, block = block.from(ROWS, 0)) {
     textbook_kernel<ROWS, VECTORS>(block);
   }
   if constexpr (ROWS > 1) {
@@ -155,16 +157,16 @@ class Prefetcher {
   Index left_, piece_;
 };
 
-// Packing would wait for memory with nothing to compute, so the operands of the next product of the
-// stack, if there is one, are fetched during this one.
+// Packing would wait for memory with nothing to compute, so the matrices that follow these in
+// memory, which are the next to be multiplied, are fetched meanwhile.
 template <bool TRANSPOSED>
-void gauss(const Block& block, Index rows, Index vectors, const Block* next) {
+void gauss(const Block& block, Index rows, Index vectors, Index a_step, Index b_step) {
   alignas(64) float sums[LONGEST * GAUSS_PITCH / 2];
   PanelRow panel[LONGEST];
   const Index stored_rows = TRANSPOSED ? block.depth : rows;
   const Index calls = rows / GAUSS_ROWS * (vectors / 2);
-  Prefetcher next_a(next ? next->a : nullptr, next ? stored_rows * GAUSS_PITCH : 0, calls);
-  Prefetcher next_b(next ? next->b : nullptr, next ? block.depth * block.b_pitch : 0, calls);
+  Prefetcher next_a(block.a + a_step, stored_rows * GAUSS_PITCH, calls);
+  Prefetcher next_b(block.b + b_step, block.depth * block.b_pitch, calls);
   add_parts(block.a, stored_rows, TRANSPOSED ? rows : block.depth, sums);
   for (Index v = 0; v < vectors; v += 2) {
     pack_panel(block.from(0, v), panel);
@@ -191,9 +193,9 @@ void multiply(const Product& p) {
   }
   const Index whole_rows = p.rows - p.rows % GAUSS_ROWS, whole_vectors = vectors - vectors % 2;
   for (Index i = 0; i < p.matrices; i++) {
-    const Block current = block(i), next = block(std::min(i + 1, p.matrices - 1));
-    (p.transposed ? gauss<true> : gauss<false>)(current, whole_rows, whole_vectors,
-                                                i + 1 < p.matrices ? &next : nullptr);
+    const Block current = block(i);
+    (p.transposed ? gauss<true> : gauss<false>)(current, whole_rows, whole_vectors, p.a.step,
+                                                p.b.step);
     textbook(current.from(0, whole_vectors), whole_rows, vectors - whole_vectors);
     textbook(current.from(whole_rows, 0), p.rows - whole_rows, vectors);
   }
