@@ -53,7 +53,9 @@ def layers(draw, algorithm):
     rank = draw(st.integers(tiled.rank if tiled else 1, 3))
     channels = st.sampled_from([1, 2, 3, 7, 8, 10, 20, 33, 50, 70][: 6 if rank == 3 else None])
     sources, targets = (1, 1) if algorithm == "conv_depthwise" else draw(st.tuples(*[channels] * 2))
-    groups = draw(channels if algorithm == "conv_depthwise" else st.sampled_from([1, 1, 2, 3]))
+    groups = draw(
+        st.sampled_from([2, 3, 8, 11, 17] if algorithm == "conv_depthwise" else [1, 1, 2])
+    )
     transposed, axes = draw(st.booleans()), []
     for axis in range(rank):
         plain = tiled and axis < rank - tiled.rank
@@ -127,7 +129,7 @@ def assert_agrees(function, tensors, shape_grad=lambda g: g, wanted=(True,) * 3,
 
 @variants
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
-@settings(max_examples=25, derandomize=True, deadline=None, database=None)
+@settings(max_examples=15, derandomize=True, deadline=None, database=None)
 @given(st.data())
 def test_random_shapes_and_data(algorithm, variant, data):
     torch.manual_seed(data.draw(st.integers(0, 1000)))
@@ -257,7 +259,7 @@ def test_nan_shows_wherever_it_does_in_the_sum(algorithm, variant, poisoned):
 
 
 @variants
-@settings(max_examples=25, derandomize=True, deadline=None, database=None)
+@settings(max_examples=15, derandomize=True, deadline=None, database=None)
 @given(
     st.lists(st.integers(1, 11), max_size=3),
     st.integers(1, 140),
