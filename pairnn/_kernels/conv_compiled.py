@@ -12,17 +12,12 @@ from . import library
 from .affine import Passes
 from .conv_plan import Options, Plan, Sizes, channels_last, output_shape, plan
 from .dispatch import kernel
+from .order import dense
 
 
 def _in_order(x: Tensor, strides: Sizes) -> Tensor:
     """A tensor whose memory holds `x` in the order N, *S, C, 2."""
-    if x.stride() == strides:
-        return x
-    x = x.movedim(1, -2)
-    if x.stride(-1) == 1 and not any(n % 2 for n in (x.storage_offset(), *x.stride()[:-1])):
-        # torch copies several times faster when each pair is a single element.
-        return x.detach().view(torch.int64).contiguous().view(torch.float32)
-    return x.contiguous()
+    return x if x.stride() == strides else dense(x, x.shape, last=True)
 
 
 def _checked(name: str, x: Tensor | None, shape: Sizes) -> Tensor | None:
