@@ -78,7 +78,9 @@ def mostly_empty(x):
 
 
 def k_space(x):
-    return x * 10 ** (6 * torch.rand(x.shape[0], 1, *x.shape[2:-1], 1) ** 8 - 3)
+    """A peak at the centre, and a fall by the third power of the distance."""
+    axes = torch.meshgrid(*(torch.arange(n) - (n - 1) / 2 for n in x.shape[2:-1]), indexing="ij")
+    return x * 1e6 / (1 + torch.stack(axes).square().sum(0)).unsqueeze(-1) ** 1.5
 
 
 DATA = {

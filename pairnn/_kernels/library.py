@@ -21,7 +21,12 @@ _BORROWED = (  # in the order of `Borrowed` in csrc/runtime.cpp
     *("aoti_torch_dtype_uint8", "aoti_torch_device_type_cpu"),
     *("torch_get_num_threads", "torch_parallel_for", "omp_get_max_threads", "GOMP_parallel"),
 )
-_NUMBERS = {"f": ctypes.c_float, "d": ctypes.c_double, "l": ctypes.c_int64, "q": ctypes.c_bool}
+_NUMBERS: dict[str, Any] = {
+    "f": ctypes.c_float,
+    "d": ctypes.c_double,
+    "l": ctypes.c_int64,
+    "q": ctypes.c_bool,
+}
 _POINTERS = {
     "F": torch.float32,
     "D": torch.float64,
@@ -40,7 +45,7 @@ def _open(path: Path) -> ctypes.CDLL:
     library = ctypes.CDLL(str(path))
     # A search through torch's own module finds the very libraries that it is linked with.
     host = ctypes.CDLL(torch._C.__file__)
-    found = [ctypes.cast(getattr(host, name, None), ctypes.c_void_p) for name in _BORROWED]
+    found = [ctypes.cast(getattr(host, name, 0), ctypes.c_void_p) for name in _BORROWED]
     if not all(found[:5]):
         raise OSError("this build of torch lacks its stable C interface")
     library.pairnn_borrow((ctypes.c_void_p * len(found))(*found))
@@ -120,7 +125,8 @@ def call(name: str, *arguments: Any) -> None:
     checked here against the C++ signature; shapes and strides are the caller's to check.
     """
     function, dtypes = _function(_chosen[-1], name)
-    values, kept = [], []
+    values: list[Any] = []
+    kept = []
     for value, dtype in zip(arguments, dtypes, strict=True):
         if isinstance(value, Tensor):
             if value.dtype is not dtype or not value.is_cpu:

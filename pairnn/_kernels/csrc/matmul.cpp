@@ -1,4 +1,4 @@
-// Two register-blocked micro-kernels: the textbook complex product, and Gauss's, which takes three
+// Register-blocked micro-kernels: the textbook complex product, and Gauss's, which takes three
 // real multiplications in place of four. Both broadcast values of a against vectors of b, and keep
 // every shuffle out of the loop over the depth.
 #include "matmul.h"
@@ -56,25 +56,52 @@ INLINE void textbook_kernel(const Block block) {
   }
 }
 
+constexpr int HALF = 0;  // a strip's width in vectors, where that is half of one
+constexpr int parts_apart(int i) { return i < LANES / 2 ? i & ~1 : (i - LANES / 2) | 1; }
+constexpr int upper_swapped(int i) { return (i % (LANES / 2) + LANES / 2) ^ 1; }
+
+// Columns that fill half a vector at most, as the last of 10, 20 or 50 do, take half the work:
+// z (c + id) = z c + i (z d), with one term in each half of the accumulator.
+template <int ROWS>
+INLINE void half_kernel(const Block block) {
+  Vec terms[ROWS];
+  UNROLL for (int r = 0; r < ROWS; r++) terms[r] = Vec{};
+  const float *a = block.a, *b = block.b;
+  for (Index k = block.depth; k > 0; k--, a += block.a_depth, b += block.b_pitch) {
+    const Vec w = shuffle<parts_apart>(load(b), Vec{});
+    UNROLL for (int r = 0; r < ROWS; r++) terms[r] += splat_pair(a + r * block.a_row) * w;
+  }
+  float* c = block.c;
+  UNROLL for (int r = 0; r < ROWS; r++, c += block.c_pitch) {
+    put(c, terms[r] - conjugate(shuffle<upper_swapped>(terms[r], Vec{})), block.accumulate);
+  }
+}
+
 // All the rows of a strip that is VECTORS wide.
-template <int VECTORS, int ROWS = std::min(8, ACCUMULATORS / (2 * VECTORS))>
+template <int VECTORS, int ROWS = VECTORS == HALF ? 8 : std::min(8, ACCUMULATORS / (2 * VECTORS))>
 __attribute__((noinline)) void textbook_strip(Block block, Index rows) {
   // A last row is not left alone: it would have too few accumulators to hide their latency.
-  for (; rows >= ROWS && (ROWS < 3 || rows != ROWS + 1);
-       rows -= ROWS, block = block.from(ROWS, 0)) {
-    textbook_kernel<ROWS, VECTORS>(block);
+  while (rows >= ROWS && (ROWS < 3 || rows != ROWS + 1)) {
+    if constexpr (VECTORS == HALF) half_kernel<ROWS>(block);
+    else textbook_kernel<ROWS, VECTORS>(block);
+    rows -= ROWS, block = block.from(ROWS, 0);
   }
   if constexpr (ROWS > 1) {
     if (rows > 0) textbook_strip<VECTORS, ROWS - 1>(block, rows);
   }
 }
 
-void textbook(const Block& block, Index rows, Index vectors) {
+// The vectors that these columns fill by more than half.
+constexpr Index full_vectors(Index columns) { return (2 * columns + LANES / 2 - 1) / LANES; }
+
+void textbook(const Block& block, Index rows, Index columns) {
   if (rows == 0) return;
-  if (vectors == 1) return textbook_strip<1>(block, rows);
+  const Index vectors = full_vectors(columns);
   Index v = 0;
-  if (vectors % 2) textbook_strip<3>(block, rows), v = 3;
+  if (vectors == 1) textbook_strip<1>(block, rows), v = 1;
+  else if (vectors % 2) textbook_strip<3>(block, rows), v = 3;
   for (; v < vectors; v += 2) textbook_strip<2>(block.from(0, v), rows);
+  if (v * LANES < 2 * columns) textbook_strip<HALF>(block.from(0, v), rows);
 }
 
 // Gauss: (x + iy)(c + id) = [x (c + d) - (x + y) d] + i [y (c - d) + (x + y) d].
@@ -83,6 +110,7 @@ void textbook(const Block& block, Index rows, Index vectors) {
 // The shared term is real, so one vector of it serves two vectors of pairs. A panel of b is two
 // vectors wide, and is packed as these three.
 constexpr int GAUSS_ROWS = ACCUMULATORS / 3;
+static_assert(GAUSS_COLUMNS >= LANES, "a product must hold one panel at least");
 constexpr Index LONGEST = std::max(MOST_TILES, BLOCK);
 
 struct PanelRow {
@@ -180,7 +208,6 @@ void gauss(const Block& block, Index rows, Index vectors, Index a_step, Index b_
 }  // namespace
 
 void multiply(const Product& p) {
-  const Index vectors = ceil_div(2 * p.columns, LANES);
   const Index a_row = p.transposed ? 2 : p.a.pitch, a_depth = p.transposed ? p.a.pitch : 2;
   const auto block = [&](Index i) {
     return Block{p.a.at(i, 0), p.b.at(i, 0), p.c.at(i, 0), a_row,       a_depth,
@@ -188,16 +215,18 @@ void multiply(const Product& p) {
   };
   // With fewer than two kernels' rows, packing a panel costs more than Gauss saves.
   if (p.a.pitch != GAUSS_PITCH || p.columns < GAUSS_COLUMNS || p.rows < 2 * GAUSS_ROWS) {
-    for (Index i = 0; i < p.matrices; i++) textbook(block(i), p.rows, vectors);
+    for (Index i = 0; i < p.matrices; i++) textbook(block(i), p.rows, p.columns);
     return;
   }
-  const Index whole_rows = p.rows - p.rows % GAUSS_ROWS, whole_vectors = vectors - vectors % 2;
+  const Index whole_rows = p.rows / GAUSS_ROWS * GAUSS_ROWS;
+  const Index whole_vectors = full_vectors(p.columns) / 2 * 2;
   for (Index i = 0; i < p.matrices; i++) {
     const Block current = block(i);
     (p.transposed ? gauss<true> : gauss<false>)(current, whole_rows, whole_vectors, p.a.step,
                                                 p.b.step);
-    textbook(current.from(0, whole_vectors), whole_rows, vectors - whole_vectors);
-    textbook(current.from(whole_rows, 0), p.rows - whole_rows, vectors);
+    textbook(current.from(0, whole_vectors), whole_rows,
+             std::max<Index>(p.columns - whole_vectors * LANES / 2, 0));
+    textbook(current.from(whole_rows, 0), p.rows - whole_rows, p.columns);
   }
 }
 
