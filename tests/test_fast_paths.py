@@ -99,6 +99,29 @@ def test_each_layer_reaches_a_kernel_in_both_passes(layer):
     assert len(kernels) > 1
 
 
+X, THREE = torch.ones(2, 4, 6, 2), torch.ones(3)
+OPS = torch.ops.pairnn
+
+
+@needs_kernels
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: OPS.channel_norm(X, THREE, None, None, None, 0, 1, True, 0.1, False),
+        lambda: OPS.channel_norm(X, None, None, None, None, 3, 1, True, 0.1, False),
+        lambda: OPS.update_running(X[0, :, 0], X[0, :, 0], THREE, THREE, 5, 0.1),
+        lambda: OPS.layer_norm(X, None, None, 5, 1, 0.1, True),
+        lambda: OPS.layer_norm_backward(X[:1], X, None, None, 6, 1, 0.1, True),
+        lambda: OPS.pointwise(X[..., :1], "sgn", False),
+        lambda: OPS.modrelu(X, THREE, False),
+        lambda: OPS.max_pool(X, [3], [2, 0, 0, 1], True),
+    ],
+)
+def test_an_operator_refuses_arguments_that_do_not_fit(call):
+    with pytest.raises(ValueError, match="shape"):
+        call()
+
+
 @needs_kernels
 @pytest.mark.parametrize("order", [torch.clone, channels_last])
 def test_any_count_of_threads_agrees_and_repeats_bit_for_bit(layer, order):

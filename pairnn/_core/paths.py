@@ -86,6 +86,11 @@ def is_onnx_export() -> bool:
     return torch.compiler.is_compiling() and torch.onnx.is_in_onnx_export()
 
 
+def is_any_onnx_export() -> bool:
+    """The same, counting the older exporter that traces to TorchScript."""
+    return is_onnx_export() or (torch.jit.is_tracing() and torch.onnx.is_in_onnx_export())
+
+
 def is_cpu_compile(x: Tensor) -> bool:
     """Whether `torch.compile` is tracing for the CPU: not for an export, nor under `torch.func`."""
     compiling = torch.compiler.is_compiling() and not torch.compiler.is_exporting()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -38,7 +39,7 @@ def adaptive_average(x: Tensor, output_size: OutputSize) -> Tensor:
     for axis, indices, inside in _windows(x, output_size):
         weights = inside.to(x.dtype) / inside.sum(-1, keepdim=True)
         x = (
-            _take(x, axis, indices) * weights.view(len(weights), *[1] * (x.ndim - axis - 1), -1)
+            _take(x, axis, indices) * weights.view(weights.shape[0], *[1] * (x.ndim - axis - 1), -1)
         ).sum(-1)
     return x
 
@@ -46,7 +47,7 @@ def adaptive_average(x: Tensor, output_size: OutputSize) -> Tensor:
 def adaptive_maximum(
     x: Tensor, output_size: OutputSize, return_indices: bool
 ) -> tuple[Tensor, Tensor]:
-    places = torch.arange(x.shape[2:].numel(), device=x.device).view(x.shape[2:]).expand_as(x)
+    places = torch.arange(math.prod(x.shape[2:]), device=x.device).view(x.shape[2:]).expand_as(x)
     for axis, indices, _ in _windows(x, output_size):
         x, winners = _take(x, axis, indices).max(-1)
         places = _take(places, axis, indices).gather(-1, winners.unsqueeze(-1)).squeeze(-1)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,10 +14,11 @@ from torch.nn import functional as F
 from ..._core.checks import check_rank
 from ..._core.layout import on_channels
 from ..._core.operation import operation
-from ..._core.paths import is_onnx_export
+from ..._core.paths import is_any_onnx_export
 from ..._core.precision import widen
 from ..._core.types import Ints, Pair
 from ..._kernels import pooling as faster
+from ..._kernels.pooling import Window
 from ._adaptive_windows import OutputSize, adaptive_average
 from ._pool_windows import fitting_window, output_sizes
 from ._sums import reduce_over
@@ -31,6 +33,33 @@ def _on_parts(rank: int, pool: Callable[[Tensor], Tensor], input: Pair, *windows
     return faster.average_pool(formula, input, *windows)
 
 
+def _padded(x: Tensor, before: Sequence[int], after: Sequence[int]) -> Tensor:
+    widths = [w for pair in zip(before[::-1], after[::-1], strict=True) for w in pair]
+    return F.pad(x, widths) if any(widths) else x
+
+
+def _real_average(window: Window, count_padding: bool, divisor: int | None, x: Tensor) -> Tensor:
+    """torch's pool of `(N, C, *S)`, around two cases that its compiler and exporters get wrong."""
+    kernel, steps, widths, _, ceil_mode = window
+    pool = getattr(F, f"avg_pool{len(kernel)}d")
+    if divisor is not None and is_any_onnx_export():
+        # ONNX has no such option. With every window made whole, it is one factor.
+        after = [w + (s - 1) * ceil_mode for w, s in zip(widths, steps, strict=True)]
+        y = pool(_padded(x, widths, after), kernel, steps) * (math.prod(kernel) / divisor)
+    elif divisor is None and ceil_mode and count_padding:
+        # The padding counts, but a last window's overhang does not. Inductor's backward pass counts
+        # both, so the padding is made part of the signal.
+        y = pool(_padded(x, widths, widths), kernel, steps, 0, True, False)
+    else:
+        own = {} if divisor is None else {"divisor_override": divisor}
+        return pool(x, kernel, steps, widths, ceil_mode, count_padding, **own)
+    if not ceil_mode:
+        return y
+    # No window may start after the signal.
+    ends = [(n + w + s - 1) // s for n, w, s in zip(x.shape[2:], widths, steps, strict=True)]
+    return y[(..., *map(slice, ends))]
+
+
 def _average(
     rank: int,
     input: Pair,
@@ -43,19 +72,8 @@ def _average(
 ) -> Pair:
     op = f"avg_pool{rank}d"
     window = fitting_window(op, rank, input, kernel_size, stride, padding, ceil_mode)
-    kernel, steps, widths = window.kernel, window.stride, window.padding
-    pool = getattr(F, op) if divisor is None else partial(getattr(F, op), divisor_override=divisor)
-
-    def real_average(x: Tensor) -> Tensor:
-        if not (ceil_mode and count_include_pad):
-            return pool(x, kernel, steps, widths, ceil_mode, count_include_pad)
-        # The padding counts, but a last window's overhang does not. Inductor's backward pass counts
-        # both, so the padding is made part of the signal. No window may start after the signal.
-        ends = [(n + w + s - 1) // s for n, w, s in zip(x.shape[2:], widths, steps, strict=True)]
-        x = F.pad(x, [w for w in reversed(widths) for _ in range(2)]) if any(widths) else x
-        return pool(x, kernel, steps, 0, True, False)[(..., *map(slice, ends))]
-
-    return _on_parts(rank, real_average, input, window, count_include_pad, divisor)
+    pool = partial(_real_average, window, count_include_pad, divisor)
+    return _on_parts(rank, pool, input, window, count_include_pad, divisor)
 
 
 def _adaptive_average(
@@ -65,7 +83,7 @@ def _adaptive_average(
     check_rank(op, input, (rank + 1, rank + 2))
     if size in (1, (1,) * rank):  # torch would restride this mean in place, which vmap cannot
         return reduce_over(torch.mean, widen(input), range(-rank - 1, -1)).to(input.dtype)
-    pool = adaptive_average if is_onnx_export() else pool
+    pool = adaptive_average if is_any_onnx_export() else pool
     return _on_parts(rank, lambda x: pool(x, size), input, output_sizes(rank, size))
 
 

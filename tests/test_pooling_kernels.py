@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 from ways import (
+    WAYS,
     assert_every_way_agrees,
     channels_last,
     each_way,
@@ -18,6 +19,7 @@ from ways import (
 )
 
 import pairnn.nn as pnn
+import pairnn.nn.functional as F
 
 channel_counts = st.sampled_from([1, 2, 3, 8, 10, 19])
 
@@ -83,11 +85,21 @@ def test_adaptive(axes, channels, order):
         assert_every_way_agrees(getattr(pnn, name)(wanted), x, 1e-6, reference=real)
 
 
+@pytest.mark.parametrize("order", [torch.clone, channels_last])
+@pytest.mark.parametrize(
+    "layer", [pnn.AdaptiveAvgPool1d(1), pnn.AdaptiveAvgPool1d(2), pnn.AvgPool1d(100_001)], ids=str
+)
+@pytest.mark.skipif(len(WAYS) == 2, reason="torch's own pools add one value after another")
+def test_the_mean_of_a_long_window(layer, order):
+    y = layer(order(torch.full((1, 3, 200_003, 2), 0.1)))
+    assert_close(y, torch.full_like(y, 0.1), rtol=1e-6, atol=0)
+
+
 @pytest.mark.parametrize("scale", [1e-30, 1e20, 1e37])
 @each_way
 def test_maximum_over_the_whole_range(scale):
     x = scale * torch.tensor([[1.0, 0], [0, 3], [2, 2], [0, 0]]).repeat(1, 9, 1, 1)
-    y, indices = pnn.functional.max_pool1d(channels_last(x), 4, return_indices=True)
+    y, indices = F.max_pool1d(channels_last(x), 4, return_indices=True)
     assert torch.equal(y, x[:, :, 1:2])
     assert (indices == 1).all()
 
@@ -102,14 +114,37 @@ def test_a_nan_wins_its_window(place):
     assert y[:, :, 1].isfinite().all()
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+@pytest.mark.filterwarnings("ignore::UserWarning:torch.onnx")
+@pytest.mark.parametrize("dynamo", [False, True])
+@pytest.mark.slow
+def test_pools_that_onnx_lacks(dynamo, tmp_path):
+    import onnxruntime
+
+    class Pools(torch.nn.Module):
+        def forward(self, x):
+            return (
+                F.avg_pool2d(x, 3, 2, 1, divisor_override=5),
+                F.avg_pool2d(x, (3, 2), 3, 1, ceil_mode=True, divisor_override=2),
+                F.avg_pool2d(x, (3, 2), 3, 1, ceil_mode=True),
+                F.adaptive_avg_pool2d(x, (3, None)),
+                F.adaptive_max_pool2d(x, (3, 5)),
+            )
+
+    x, path = torch.randn(2, 3, 8, 8, 2), str(tmp_path / "pools.onnx")
+    torch.onnx.export(Pools().eval(), (x,), path, input_names=["x"], dynamo=dynamo)
+    outputs = onnxruntime.InferenceSession(path).run(None, {"x": x.numpy()})
+    assert_close(tuple(map(torch.from_numpy, outputs)), Pools()(x))
+
+
 @pytest.mark.slow
 def test_compiled_averages_in_ceil_mode(device):
     pools = [
         pnn.AvgPool2d(3, 2, ceil_mode=True),
         pnn.AvgPool2d((3, 2), 3, 1, ceil_mode=True),
         pnn.AvgPool2d(3, 2, 1, ceil_mode=True, count_include_pad=False),
-        lambda x: pnn.functional.avg_pool1d(x[0], 3, 2, 1, ceil_mode=True),
-        lambda x: pnn.functional.avg_pool3d(x, 3, 2, ceil_mode=True),
+        lambda x: F.avg_pool1d(x[0], 3, 2, 1, ceil_mode=True),
+        lambda x: F.avg_pool3d(x, 3, 2, ceil_mode=True),
     ]
 
     def gradients(function):
