@@ -99,6 +99,14 @@ def test_each_layer_reaches_a_kernel_in_both_passes(layer):
     assert len(kernels) > 1
 
 
+@needs_kernels
+def test_a_kernel_saves_little_but_its_input(layer):
+    x, sizes = channels_last(torch.randn(3, 4, 600, 6, 2)).requires_grad_(), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.append(t.nbytes), lambda t: t):
+        layer(x)
+    assert sum(sizes) < (0.26 if "Pool" in type(layer).__name__ else 1.01) * x.nbytes
+
+
 X, THREE = torch.ones(2, 4, 6, 2), torch.ones(3)
 OPS = torch.ops.pairnn
 

@@ -4,6 +4,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from pairnn._kernels import library
 from ways import assert_every_way_agrees, channels_last, orders, seeded, signals
 
 import pairnn
@@ -80,7 +81,9 @@ def test_layer_and_rms_norm(mode, rows, size, signal, order, grad_order, seed):
 def test_a_disc_of_nearly_one_phase_with_an_odd_count():
     t = torch.linspace(-1, 1, 321)
     x = pairnn.polar((t[:, None] ** 2 + t**2 < 0.5).float(), 0.7 + 0.02 * t)[None, None]
+    # The condition number is 1e4, and only the kernels hold the covariance in float64.
     assert_every_way_agrees(pnn.BatchNorm2d(1), x, 1e-3)
+    assert_every_way_agrees(pnn.BatchNorm2d(1), x, ways=library.variants)
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -84,7 +84,9 @@ def relative_error(actual, expected):
     return ((actual - expected).norm() / expected.norm().clamp_min(1e-300)).item()
 
 
-def assert_every_way_agrees(layer, x, tolerance=1e-5, grad_order=torch.clone, reference=None):
+def assert_every_way_agrees(
+    layer, x, tolerance=1e-5, grad_order=torch.clone, reference=None, ways=WAYS
+):
     """The output and all gradients are within `tolerance` of the table's reference, in norm."""
     exact, wide = copy.deepcopy(layer).double(), x.double().contiguous().requires_grad_()
     reference = reference or table()[f"nn.{type(layer).__name__}"].reference
@@ -95,7 +97,7 @@ def assert_every_way_agrees(layer, x, tolerance=1e-5, grad_order=torch.clone, re
     grad = (torch.randn_like(y) + 0.5 * y.detach() / size + 0.5).float()
     expected = y.detach(), *torch.autograd.grad(y, [wide, *exact.parameters()], grad.double())
     names = "output", "input's gradient", *(f"{n}'s gradient" for n, _ in layer.named_parameters())
-    for name in WAYS:
+    for name in ways:
         with forced(name):
             twin, leaf = copy.deepcopy(layer), x.detach().requires_grad_()
             y = twin(leaf)

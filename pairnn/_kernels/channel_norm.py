@@ -129,7 +129,8 @@ class ChannelNorm(torch.autograd.Function):
         if not use_kernel_backward(grad):
             return through_formula(ctx, lambda *a: ctx.formula(*a)[0], (x, weight, bias), grad)
         wanted = list(ctx.needs_input_grad[:3])
-        grads = channel_norm_backward(grad, x, weight, bias, saved, wanted, *ctx.options, ctx.given)
+        options = *ctx.options, ctx.given
+        grads = channel_norm_backward(grad, x, weight, bias, saved, wanted, *options)
         return *(g if want else None for g, want in zip(grads, wanted, strict=True)), *[None] * 4
 
 

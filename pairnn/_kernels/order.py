@@ -24,7 +24,7 @@ def is_last(x: Pair, smallest_plane: int = 0) -> bool:
     return False
 
 
-def _axes(ndim: int, last: bool, pair: bool) -> Sequence[int]:
+def _axes(ndim: int, last: bool, pair: bool) -> tuple[int, ...]:
     return (0, *range(2, ndim - pair), 1, *range(ndim - pair, ndim)) if last else (*range(ndim),)
 
 

@@ -44,9 +44,10 @@ def _plan(x: Pair, windows: Windows) -> tuple[list[int], list[int]] | None:
         if len(windows) != x.ndim - 3 or any(n is not None and n < 1 for n in windows):
             return None
         return [n or old for n, old in zip(windows, x.shape[2:-1], strict=True)], []
-    sizes, window = [], []
+    sizes: list[int] = []
+    window: list[int] = []
     for n, taps, stride, padding, dilation in zip(x.shape[2:-1], *windows[:4], strict=True):
-        last_start = n + 2 * padding - (taps - 1) * dilation - 1
+        last_start: Any = n + 2 * padding - (taps - 1) * dilation - 1
         if windows.ceil_mode:  # a last window may hang over, but not start after the signal
             last_start = torch.sym_min(last_start + stride, n + padding) - 1
         sizes.append(last_start // stride + 1)
@@ -130,13 +131,14 @@ class AveragePool(torch.autograd.Function):
         options: tuple[list[int], bool, bool, int],
     ) -> Pair:
         ctx.formula, ctx.sizes, ctx.options = formula, list(x.shape[2:-1]), options
-        return _average_pool(x, sizes, *options, False)
+        return _average_pool(x, sizes, *options, adjoint=False)
 
     @staticmethod
     def backward(ctx: Any, grad: Pair) -> tuple[Tensor | None, ...]:
         if not use_kernel_backward(grad):
             return _through_linear(ctx, ctx.formula, grad)
-        return _average_pool(grad, ctx.sizes, *ctx.options, True), None, None, None
+        arguments = grad, ctx.sizes, *ctx.options, True
+        return _average_pool(*arguments), None, None, None
 
 
 class MaxPool(torch.autograd.Function):

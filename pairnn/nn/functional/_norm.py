@@ -54,7 +54,7 @@ def per_channel(values: Tensor | None, input: Pair) -> Tensor | None:
 def _over_axes(
     mode: Mode, axes: Sequence[int], eps: float, x: Pair, weight: Tensor | None, bias: Pair | None
 ) -> Pair:
-    return normalise(mode, mean_over(axes), eps, x, weight, bias)[0]
+    return normalise(mode, mean_over(axes), eps, x, weight, bias, by_channel=False)[0]
 
 
 def _in_groups(
@@ -113,7 +113,8 @@ def rms_norm(
     check_affine("rms_norm", kind, normalized_shape, weight, None, eps)
 
     def formula(x: Pair, weight: Tensor | None, bias: None) -> Pair:
-        return rescale(kind, x, kind.variance(x, mean_over(axes)), weight, bias, eps)
+        power = kind.variance(x, mean_over(axes))
+        return rescale(kind, x, power, weight, bias, eps, by_channel=False)
 
     output = faster.layer_norm(formula, x, weight, None, kind, eps, len(axes), centred=False)
     return output.to(input.dtype)

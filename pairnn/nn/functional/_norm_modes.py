@@ -191,18 +191,30 @@ def rescale(
     weight: Tensor | None,
     bias: Pair | None,
     eps: float,
+    by_channel: bool = True,
 ) -> Pair:
-    """weight gain(variance) centred + bias, where everything broadcasts."""
-    output = mode.apply(mode.gain(variance, eps), centred)
-    if weight is not None:
-        output = mode.apply(weight, output)
+    """weight gain(variance) centred + bias, where everything broadcasts.
+
+    A weight `by_channel` is small, and is merged with the gain. One for each value is not.
+    """
+    gain = mode.gain(variance, eps)
+    if weight is None or by_channel:
+        output = mode.apply(gain if weight is None else mode.compose(weight, gain), centred)
+    else:
+        output = mode.apply(weight, mode.apply(gain, centred))
     return output if bias is None else output + spread(bias, output)
 
 
 def normalise(
-    mode: Mode, average: Average, eps: float, x: Pair, weight: Tensor | None, bias: Pair | None
+    mode: Mode,
+    average: Average,
+    eps: float,
+    x: Pair,
+    weight: Tensor | None,
+    bias: Pair | None,
+    by_channel: bool = True,
 ) -> tuple[Pair, Pair, Tensor]:
     """The formula of every norm: the output, with the mean and the variance that it used."""
     centred, mean = centre(x, average)
     variance = mode.variance(centred, average)
-    return rescale(mode, centred, variance, weight, bias, eps), mean, variance
+    return rescale(mode, centred, variance, weight, bias, eps, by_channel), mean, variance
