@@ -4,11 +4,11 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from pairnn._kernels import library
 from ways import assert_every_way_agrees, channels_last, orders, seeded, signals
 
 import pairnn
 import pairnn.nn as pnn
+from pairnn._kernels import library
 
 MODES = ["whiten", "split", "circular"]
 modes = st.sampled_from(MODES)

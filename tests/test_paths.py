@@ -3,10 +3,11 @@
 import pytest
 import torch
 from torch.autograd import forward_ad
+from torch.utils import checkpoint
 
 import pairnn
 import pairnn.nn as pnn
-from pairnn._core.paths import is_eager, is_real_only, use_complex_kernel
+from pairnn._core.paths import is_eager, is_real_only, use_complex_kernel, use_composed
 
 
 def test_transforms_close_the_fast_paths():
@@ -28,6 +29,24 @@ def test_complex_kernels_serve_only_where_torch_has_them():
     assert use_complex_kernel(torch.ones(2), None)
     assert not use_complex_kernel(torch.ones(2).bfloat16())
     assert not use_complex_kernel(torch.ones(2, device="meta"))
+
+
+def test_selective_checkpointing_closes_the_composed_paths():
+    assert use_composed(torch.ones(2))
+    for context in checkpoint.create_selective_checkpoint_contexts([]):
+        x = torch.ones(2)
+        with context:
+            assert not use_composed(x)
+
+
+def test_backends_nest_and_end_after_an_error():
+    x = torch.ones(2)
+    with pairnn.backend("formula"):
+        with pytest.raises(TypeError), pairnn.backend("composed"):
+            pairnn.abs(None if use_composed(x) else x)
+        assert not use_composed(x)
+        assert not use_complex_kernel(x)
+    assert use_composed(x)
 
 
 def test_real_only_nests_and_ends_after_an_error():

@@ -137,8 +137,8 @@ class AveragePool(torch.autograd.Function):
     def backward(ctx: Any, grad: Pair) -> tuple[Tensor | None, ...]:
         if not use_kernel_backward(grad):
             return _through_linear(ctx, ctx.formula, grad)
-        arguments = grad, ctx.sizes, *ctx.options, True
-        return _average_pool(*arguments), None, None, None
+        options = *ctx.options, True
+        return _average_pool(grad, ctx.sizes, *options), None, None, None
 
 
 class MaxPool(torch.autograd.Function):
