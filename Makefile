@@ -8,7 +8,7 @@ BIN := $(VENV)/bin
 CPP := $(wildcard pairnn/_kernels/csrc/*)
 PYTEST := $(BIN)/python -m pytest -q -n 2 --dist worksteal --device $(DEVICE)
 
-.PHONY: kernels demo test test-slow sanitize sweep lint bench docs notebooks
+.PHONY: kernels demo test test-slow sanitize sweep lint bench native docs notebooks
 
 demo: $(VENV)/.base  ## train a complex network on a measured amplifier
 	$(BIN)/python -m pairnn demo
@@ -19,7 +19,7 @@ kernels:  ## rebuild the C++ in place; VARIANTS=avx2 builds one instruction set
 test: $(VENV)/.test  ## the tests that need no data, compiler or network
 	$(PYTEST) -m "not slow and not sweep"
 
-test-slow: $(VENV)/.peers  ## compilers, exporters, several processes, the model zoo
+test-slow: $(VENV)/.public  ## compilers, exporters, several processes, the model zoo
 	$(PYTEST) -m slow
 
 # In a copy, which leaves the ordinary libraries alone. It needs g++ on Linux.
@@ -41,8 +41,12 @@ lint: $(VENV)/.dev
 	$(BIN)/clang-format --dry-run --Werror $(CPP)
 	$(BIN)/mypy
 
-bench: $(VENV)/.peers  ## time pairnn beside native complex and its peers
+bench: $(VENV)/.public  ## time pairnn beside native complex and its peers
 	$(BIN)/python -m benchmarks --device $(DEVICE) --dtype $(DTYPE)
+
+native: $(VENV)/.public  ## renew the tables of docs/native.md
+	$(BIN)/python -m benchmarks.operators --update docs/native.md
+	$(BIN)/python -m benchmarks.public --update docs/native.md
 
 docs: $(VENV)/.dev  ## build the manual into site/
 	$(BIN)/mkdocs build --strict
@@ -64,5 +68,9 @@ $(VENV)/.test $(VENV)/.dev: $(VENV)/.%: setup.cfg $(CPP) | $(BIN)/python
 
 # Without their dependencies, which would replace torch.
 $(VENV)/.peers: benchmarks/requirements.txt $(VENV)/.dev
+	$(BIN)/python -m pip install --no-deps -r $<
+	touch $@
+
+$(VENV)/.public: benchmarks/public-requirements.txt $(VENV)/.peers
 	$(BIN)/python -m pip install --no-deps -r $<
 	touch $@

@@ -4,6 +4,7 @@ theme: readthedocs
 nav:
   - index.md
   - conventions.md
+  - native.md
   - layers.md
   - functions.md
   - fft.md
@@ -13,7 +14,6 @@ nav:
   - toolchain.md
   - support.md
   - performance.md
-  - native.md
   - architecture.md
   - Reference:
       - reference/pairnn.md

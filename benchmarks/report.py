@@ -18,10 +18,10 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
 
 
-def replace_block(page: Path, text: str) -> None:
-    """Put `text` between the page's `<!-- measured -->` marks."""
-    before, _, after = re.split(r"<!-- /?measured -->", page.read_text())
-    page.write_text(f"{before}<!-- measured -->\n{text}\n<!-- /measured -->{after}")
+def replace_block(page: Path, text: str, mark: str = "measured") -> None:
+    """Put `text` between the page's `<!-- measured -->` marks, or those of another name."""
+    before, _, after = re.split(f"<!-- /?{mark} -->", page.read_text())
+    page.write_text(f"{before}<!-- {mark} -->\n{text}\n<!-- /{mark} -->{after}")
 
 
 def _number(value: float | None) -> str:

@@ -4,8 +4,10 @@ A pair tensor is a floating-point tensor whose last axis has size 2: real, imagi
 function here does to it what the torch function of the same name does to a complex tensor.
 """
 
+from . import _view as _view
 from . import convert, data, fft, linalg, models, nn, plot, testing
 from ._core.paths import backend, real_only
+from ._core.view import Complex
 from ._tensor.arithmetic import (
     abs_square,
     add,
@@ -19,6 +21,7 @@ from ._tensor.arithmetic import (
     sub,
 )
 from ._tensor.boundary import (
+    as_complex,
     complex,
     from_channels,
     from_complex,
@@ -83,6 +86,7 @@ from .linalg import cholesky_solve
 __version__ = "0.1.0"
 
 __all__ = [
+    "Complex",
     "abs",
     "abs_square",
     "add",
@@ -91,6 +95,7 @@ __all__ = [
     "adjoint",
     "allclose",
     "angle",
+    "as_complex",
     "backend",
     "cat",
     "cholesky_solve",

@@ -16,14 +16,18 @@ import torch
 from numpy.typing import NDArray
 
 from ._core.checks import check_counts, check_dtype, check_pair, check_rank, logical_shape
+from ._core.operation import takes_complex
 from ._core.types import Pair
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+else:
+    Axes = object  # `takes_complex` reads the annotations
 
 __all__ = ["constellation", "image", "phase_portrait"]
 
 
+@takes_complex
 def image(
     z: Pair,
     ax: Axes | None = None,
@@ -74,6 +78,7 @@ def image(
     return ax
 
 
+@takes_complex
 def constellation(z: Pair, ax: Axes | None = None, **options: Any) -> Axes:
     """Draw every element of `(*, 2)` as a point in the complex plane.
 

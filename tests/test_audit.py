@@ -66,6 +66,13 @@ WRONG = [
     (lambda x: pairnn.fft.rfft(x), "rfft", "on pairs"),
     (lambda x: pairnn.conj(pairnn.abs(x[:, :, :2])), "conj", "from_real"),
     (nn.BatchNorm1d(4), "batchnorm1d", "pairnn.nn.BatchNorm1d"),
+    (lambda x: pairnn.mul(x, torch.ones_like(x)), "mul", "pairnn.ones_like"),
+    (lambda x: pairnn.add(x[0, :2, :2], 0.1 * torch.eye(2)), "add", "pairnn.eye"),
+    (lambda x: pairnn.sub(x, x.new_full((6, 2), 3)[None]), "sub", "pairnn.full"),
+    (lambda x: torch.roll(x, (2, 2), (-2, -1)), "roll", "pairnn.roll"),
+    (lambda x: x[:, :, :1].squeeze(-1), "squeeze", "pairnn.squeeze"),
+    (lambda x: x.split(3, dim=-1), "split", "pairnn.split"),
+    (lambda x: x.square().sum(1), "square", "pairnn.abs_square"),
     (lambda x: x.abs(), "abs", "pairnn.abs"),
     (lambda x: x.mean(-1), "mean", "pairnn.mean"),
     (lambda x: x.reshape(4, -1), "reshape", "pairnn.reshape"),
@@ -112,6 +119,12 @@ def fill(x):
         lambda x: pairnn.linalg.svd(x[:, :2]).S + 1,
         lambda x: (x**2).sum(-1).sqrt() + x.norm(dim=-1) + (x * x).sum(dim=-1),
         lambda x: x[..., 1:, :] * x[..., 1:, :1].sigmoid(),
+        lambda x: x.square().sum((1, -1)).sqrt() + x.pow(2).sum(1).mean(-1) + (x * x).sum(),
+        lambda x: (x * x.flip(0)).sum(-1),
+        lambda x: x.permute(0, 3, 1, 2).reshape(4, 8, 6).tanh(),
+        lambda x: pairnn.mul(x, torch.eye(2)[0]) + pairnn.add(x, torch.zeros_like(x)),
+        lambda x: pairnn.from_complex(pairnn.as_complex(x).exp()[..., :2] * 1j + 1),
+        lambda x: pairnn.as_complex(x)[..., :2].abs() + 1,
         fill,
     ],
 )
@@ -124,6 +137,39 @@ def test_real_input_is_followed_from_where_it_becomes_a_pair():
     assert [f.module for f in audit(model, torch.randn(5, 2), pair_input=False)] == ["3 (Dropout)"]
     with pytest.raises(ValueError, match="pair_input"):
         audit(model, torch.randn(5, 3))
+
+
+def test_a_real_waveform_is_told_to_say_so():
+    with pytest.raises(ValueError, match="pair_input=False") as caught:
+        audit(pnn.STFT(8), torch.randn(2, 64))
+    assert "from_real" not in str(caught.value)
+    assert audit(pnn.STFT(8), torch.randn(2, 64), pair_input=False) == []
+
+
+def test_a_plain_function_is_audited():
+    assert [f.operation for f in audit(lambda x, y: x * y, (example(), example()))] == ["mul"]
+    assert audit(pairnn.mul, (example(), example())) == []
+
+
+def test_a_converted_model_has_nothing_to_find():
+    model = pairnn.convert.from_native(lambda z: (z * z.conj()).exp().sum(-1) + 1)
+    assert audit(model, example()) == []
+
+
+@pytest.mark.slow
+def test_fastmris_own_code_has_nothing_to_find():
+    import fastmri
+    from fastmri.models import VarNet
+
+    def reconstruct(kspace, maps):
+        image = fastmri.complex_mul(fastmri.ifft2c(kspace), fastmri.complex_conj(maps))
+        power = fastmri.complex_abs_sq(fastmri.fft2c(image))
+        return fastmri.rss_complex(image, 1), fastmri.rss(fastmri.complex_abs(image), 1), power
+
+    kspace = pairnn.randn(1, 3, 16, 16)
+    assert audit(reconstruct, (kspace, pairnn.randn(1, 3, 16, 16))) == []
+    mask = (torch.arange(16) % 8 != 3).view(1, 1, 1, 16, 1)
+    assert audit(VarNet(1, 2, 1, 2, 1), (kspace * mask, mask)) == []
 
 
 def test_a_finding_that_breaks_a_later_layer_is_still_reported():

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import pairnn
-from pairnn._core.operation import observers
+from pairnn._core.interception import Interceptor
 from pairnn.testing import table
 from pairnn.testing._case import Case
 
@@ -67,7 +67,7 @@ def test_the_public_api_is_the_released_one():
 def test_every_public_operation_has_a_record_with_a_reference():
     records = table()
     covered = {name for record in records.values() for name in (record.name, *record.covers)}
-    assert {name for name, _ in public(OPERATIONS)} - {"real_only", "backend"} == covered
+    assert {name for name, _ in public(OPERATIONS)} - {"real_only", "backend", "Complex"} == covered
     assert [name for name, record in records.items() if record.reference is None] == []
 
 
@@ -75,16 +75,19 @@ def test_every_public_operation_has_a_record_with_a_reference():
 def test_a_record_runs_what_it_covers(record):
     called = set()
 
-    def observe(function, args, kwargs):
-        called.add(function.__name__)
-        return function(*args, **kwargs)
+    class Observer(Interceptor):
+        enters_layers = True
 
-    observers.append(observe)
-    try:
+        def intercept(self, function, args, kwargs):
+            if not hasattr(function, "meanings"):
+                return function(*args, **kwargs)
+            called.add(function.__name__)
+            with self:
+                return function.__wrapped__(*args, **kwargs)
+
+    with Observer():
         for sample in record.samples:
             Case(record, sample, torch.device("cpu"), torch.float32)()
-    finally:
-        observers.pop()
     assert {name.rpartition(".")[2] for name in record.covers} <= called
 
 
@@ -101,6 +104,7 @@ TIERS = [
     ["fft", "linalg"],
     ["nn.functional", "nn.init"],
     ["nn"],
+    ["_view"],
     ["models", "convert", "testing", "data", "plot"],
     ["_cli", "__main__"],
 ]

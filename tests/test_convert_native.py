@@ -100,21 +100,10 @@ class Squared(nn.Module):
         return z * z  # on pairs, not the complex square
 
 
-class Sorted(nn.Module):
-    def forward(self, z):
-        return z.tril()
-
-
-@pytest.mark.parametrize(
-    ("convert", "layers"),
-    [
-        (from_native, [nn.LSTM(2, 2, **C128), nn.RMSNorm(2, **C128), nn.Linear(2, 2), Sorted()]),
-        (to_native, [pnn.RMSNorm(2), pnn.BatchNorm1d(2), nn.Flatten(), Squared(), pnn.GRU(2, 2)]),
-    ],
-)
-def test_layers_that_would_change_meaning_are_all_listed(convert, layers):
+def test_layers_that_would_change_meaning_are_all_listed():
+    layers = [pnn.RMSNorm(2), pnn.BatchNorm1d(2), nn.Flatten(), Squared(), pnn.GRU(2, 2)]
     with pytest.raises(ConversionError) as caught:
-        convert(nn.Sequential(*layers))
+        to_native(nn.Sequential(*layers))
     for index, layer in enumerate(layers):
         assert f"{index} ({type(layer).__name__})" in str(caught.value)
 

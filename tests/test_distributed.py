@@ -14,6 +14,7 @@ from torch import distributed, nn
 from torch.testing import assert_close
 
 import pairnn.nn as pnn
+from pairnn.convert import from_native
 
 
 def squared_error(model, x, y):
@@ -80,6 +81,36 @@ def fully_sharded(model):
     return fully_shard(model, mesh=mesh)
 
 
+class Native(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(4, dtype=torch.complex64))
+        self.layer = nn.Linear(4, 4, dtype=torch.complex64)
+
+    def forward(self, z):
+        return self.layer(torch.fft.fft(z) * self.weight).tanh() * 0.1
+
+
+def a_native_model_trains_sharded(device):
+    from torch.distributed.fsdp import fully_shard
+
+    torch.manual_seed(0)
+    native = nn.Sequential(Native(), Native()).to(device)
+    z = torch.randn(2, 4, dtype=torch.complex64, device=device) / 8
+    model, mesh = from_native(native, z), distributed.init_device_mesh(device.type, (2,))
+    for module in (model[0].layer, model[0], model[1], model):
+        fully_shard(module, mesh=mesh)
+    own = torch.view_as_real(z[distributed.get_rank()])
+    for net, data, share in ((native, z, 1), (model, own, 2)):
+        optimizer = torch.optim.SGD(net.parameters(), 0.1)
+        for _ in range(3):
+            optimizer.zero_grad()
+            (share * net(data).abs().square().sum()).backward()
+            optimizer.step()
+    state = {k: torch.view_as_complex(v.full_tensor()) for k, v in model.state_dict().items()}
+    assert_close(state, native.state_dict())
+
+
 def worker(kind, rank, store):
     device = torch.device(kind, rank) if kind == "cuda" else torch.device(kind)
     if kind == "cuda":
@@ -90,6 +121,7 @@ def worker(kind, rank, store):
     sync_batch_norm_equals_the_full_batch(device)
     trains_as_one_process(nn.parallel.DistributedDataParallel, device)
     trains_as_one_process(fully_sharded, device)
+    a_native_model_trains_sharded(device)
     distributed.barrier()
     distributed.destroy_process_group()
 

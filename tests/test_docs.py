@@ -14,7 +14,7 @@ from pairnn._cli import demo, main
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
-SLOW = ("convert.md", "toolchain.md")
+SLOW = ("README.md", "convert.md", "toolchain.md")
 PAGES = [
     pytest.param(page, marks=[pytest.mark.slow] * (page.name in SLOW), id=page.name)
     for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))

@@ -153,7 +153,6 @@ def test_portrait_leaves_a_module_as_it_was():
 @pytest.mark.parametrize(
     ("z", "error", "fix"),
     [
-        (torch.ones(3, 3, dtype=torch.complex64), TypeError, "from_complex"),
         (np.ones((3, 3, 2)), TypeError, "from_complex"),
         (torch.ones(3, 3, 2, dtype=torch.int64), TypeError, "float"),
         (torch.ones(3, 3), ValueError, "from_real"),

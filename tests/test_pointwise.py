@@ -227,7 +227,6 @@ def test_an_odd_offset_in_the_backward_pass():
         (lambda x: pairnn.round(x[:, 0].long()), ValueError, "pairnn.from_real"),
         (lambda x: pairnn.round(x.long(), decimals=-1), TypeError, "overflow"),
         (lambda x: pairnn.round(x > 0), TypeError, r"\.float\(\)"),
-        (lambda x: pairnn.round(to_complex(x)), TypeError, "pairnn.from_complex"),
     ],
 )
 def test_errors(call, error, message):

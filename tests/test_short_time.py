@@ -85,7 +85,7 @@ X, SPECTROGRAM = torch.zeros(10), torch.zeros(5, 3, 2)
 @pytest.mark.parametrize(
     ("call", "kind", "message"),
     [
-        (lambda: pairnn.stft(X.cfloat(), 8), TypeError, "from_complex"),
+        (lambda: pairnn.stft(X.cfloat(), 8), TypeError, "pair_input"),
         (lambda: pairnn.stft(X, 8, pair_input=True), ValueError, "from_real"),
         (lambda: pairnn.stft(X[0], 8), ValueError, "time axis"),
         (lambda: pairnn.stft(X, 32), ValueError, "too short to pad by 16"),

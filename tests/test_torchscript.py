@@ -25,17 +25,6 @@ pytestmark = [
 
 LAYERS = [name for name in table() if name.startswith("nn.") or name.endswith("_channels")]
 WITH_FFT = [name for name in LAYERS if name.endswith("FT") or name.startswith("nn.Spectral")]
-CONVOLUTIONS = ("nn.Conv",)
-UNEXPORTED = (
-    *CONVOLUTIONS,
-    *("nn.Tanh", "nn.Unflatten", "to_channels", "from_channels", "nn.Adaptive", "nn.Pixel"),
-    *("nn.AvgPool2d", "nn.AvgPool3d", "nn.functional.fold", "nn.functional.unfold"),
-)
-
-
-def with_gaps(names, prefixes):
-    gap = pytest.mark.xfail(run=False, reason="some samples fail, and may crash the exporter")
-    return [pytest.param(n, marks=gap) if n.startswith(prefixes) else n for n in names]
 
 
 class Followed(torch.nn.Module):
@@ -80,14 +69,14 @@ def exported(model, inputs, batch_axes):
     return run
 
 
-@pytest.mark.parametrize("name", with_gaps(LAYERS, CONVOLUTIONS))
+@pytest.mark.parametrize("name", LAYERS)
 def test_trace(name):
     for case, inputs, larger in cases(name):
         traced = torch.jit.trace(Followed(case.call), tuple(inputs), check_trace=False)
         assert_outputs(case, traced(*larger), case(larger), 1e-5)
 
 
-@pytest.mark.parametrize("name", with_gaps([n for n in LAYERS if n not in WITH_FFT], UNEXPORTED))
+@pytest.mark.parametrize("name", [name for name in LAYERS if name not in WITH_FFT])
 def test_onnx(name):
     for case, inputs, larger in cases(name):
         model, layer = Followed(case.call), case.call.target

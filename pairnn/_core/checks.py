@@ -29,13 +29,17 @@ def check_pair(op: str, name: str, x: object) -> None:
             "Make one with pairnn.from_complex or pairnn.from_real."
         )
     if x.is_complex():
-        raise TypeError(f"{wanted}, but has dtype {x.dtype}. Convert it with pairnn.from_complex.")
+        raise TypeError(
+            f"{wanted}, but has dtype {x.dtype}. Convert it with pairnn.from_complex. If it came "
+            "from arithmetic on a pair, such as x * 1j, do that on pairnn.as_complex(x)."
+        )
     if not x.is_floating_point():
         raise TypeError(f"{wanted}, but has dtype {x.dtype}. Convert it with .float().")
     raise ValueError(
         f"{wanted}, but has shape {tuple(x.shape)}. "
         "If it holds real values, convert it with pairnn.from_real"
         + (", or multiply by it with pairnn.scale." if op == "mul" else ".")
+        + " To mix complex and real tensors freely, compute on pairnn.as_complex(x)."
     )
 
 
@@ -45,7 +49,8 @@ def check_real(op: str, name: str, x: object) -> None:
     wanted = f"{op}: `{name}` must be a real floating-point tensor"
     if not isinstance(x, Tensor):
         raise TypeError(f"{wanted}, but got {type(x).__name__}. Make one with torch.tensor.")
-    fix = "pairnn.from_complex makes a pair of it" if x.is_complex() else "Convert it with .float()"
+    take_part = "Take its .real or .abs(), or if the function has `pair_input`, set that"
+    fix = take_part if x.is_complex() else "Convert it with .float()"
     raise TypeError(f"{wanted}, but has dtype {x.dtype}. {fix}.")
 
 
@@ -151,6 +156,8 @@ def check_choice(op: str, name: str, value: object, choices: Collection[Any]) ->
 def check_counts(op: str, minimum: float = 1, **values: object) -> None:
     """Check that each value is an integer of at least `minimum`."""
     for name, value in values.items():
+        if isinstance(value, Tensor) and torch.jit.is_tracing():  # there a size is a tensor
+            value = int(value)
         if not isinstance(value, (int, torch.SymInt, Integral)):
             raise TypeError(f"{op}: `{name}` must be an integer, but got {value!r}.")
         if value < minimum:

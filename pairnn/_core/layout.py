@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .paths import is_eager
+from .paths import is_compile, is_eager
 from .types import Ints, Pair, RealTensor
 
 
@@ -52,7 +52,7 @@ def aligned(x: Pair) -> Pair:
 
 
 def view_complex(x: Pair) -> Tensor:
-    """`as_complex` for a fast path, which is known to run in eager mode."""
+    """`as_native` for a fast path, which is known to run in eager mode."""
     try:
         return torch.view_as_complex(x)
     except RuntimeError:  # rare, and asking first would slow every small call
@@ -69,7 +69,7 @@ def view_pair(z: Tensor) -> Pair:
     return _AsPair.apply(z)
 
 
-def as_complex(x: Pair) -> Tensor:
+def as_native(x: Pair) -> Tensor:
     """A float32 or float64 pair tensor as a complex one; in eager mode, a view where possible."""
     # A traced graph cannot know its input's offset, and Inductor removes a defensive clone.
     return view_complex(x) if is_eager(x) else torch.complex(*parts(x))
@@ -77,6 +77,8 @@ def as_complex(x: Pair) -> Tensor:
 
 def as_pair(z: Tensor) -> Pair:
     """A complex *intermediate* as a pair tensor; in eager mode, without a copy of a large one."""
+    if is_compile():  # the gradients of `z.real` and `z.imag` can get strides that Inductor refuses
+        return _AsPair.apply(z.resolve_conj())
     return view_pair(z) if is_eager(z) else join(z.real, z.imag)
 
 
@@ -86,11 +88,12 @@ class _AsPair(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, z: Tensor) -> Pair:
         # Autograd forbids in-place changes to a view made in a Function, but not to an alias.
-        return torch.view_as_real(z).detach()
+        pair = torch.view_as_real(z)
+        return pair.clone() if torch.compiler.is_compiling() else pair.detach()
 
     @staticmethod
     def backward(ctx: Any, grad: Pair) -> Tensor:
-        return as_complex(grad)
+        return as_native(grad)
 
 
 def pack_channels(x: Pair) -> RealTensor:

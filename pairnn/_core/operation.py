@@ -1,30 +1,34 @@
-"""The decorator that makes a function a pairnn operation."""
+"""The decorators that make a function a pairnn operation, or the `forward` of a layer."""
 
 from __future__ import annotations
 
 import functools
-import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from numbers import Number
 from typing import Any, ParamSpec, TypeVar
 
 import torch
-from torch import fx
+from torch import Tensor, fx
+from torch.overrides import handle_torch_function
 
 from .checks import check_pair, check_real
+from .interception import listening, open_blocks
+from .layout import as_native
+from .paths import is_eager
+from .precision import widen
+from .signatures import Meanings
+from .types import Pair, RealTensor, Scalar
+from .view import Complex, is_complex, pair_of, view_of
 
 P = ParamSpec("P")
 R = TypeVar("R")
 Check = Callable[[str, str, Any], None]
 
-observers: list[Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]] = []
-"""The last of these, if any, is handed `(function, args, kwargs)` and makes the call itself."""
-
 
 def _unless(exempt: tuple[type, ...], check: Check) -> Check:
     def check_other(op: str, name: str, value: object) -> None:
-        if isinstance(value, torch.Tensor) or not isinstance(value, exempt):  # the quick test first
+        if isinstance(value, Tensor) or not isinstance(value, exempt):  # the quick test first
             check(op, name, value)
 
     return check_other
@@ -41,27 +45,70 @@ def _check_pairs(op: str, name: str, values: object) -> None:
 
 
 _NUMBERS = (Number, torch.SymInt, torch.SymFloat)
-_CHECKS: dict[str, Check] = {
-    "Pair": check_pair,
-    "Pair | None": _unless((type(None),), check_pair),
-    "Pair | Scalar": _unless(_NUMBERS, check_pair),
-    "Sequence[Pair]": _check_pairs,
-    "RealTensor": check_real,
-    "RealTensor | None": _unless((type(None),), check_real),
-    "RealTensor | float": _unless(_NUMBERS, check_real),
+_CHECKS: dict[Any, Check] = {
+    Pair: check_pair,
+    Pair | None: _unless((type(None),), check_pair),
+    Pair | Scalar: _unless(_NUMBERS, check_pair),
+    Sequence[Pair]: _check_pairs,
+    RealTensor: check_real,
+    RealTensor | None: _unless((type(None),), check_real),
+    RealTensor | float: _unless(_NUMBERS, check_real),
 }
+_PLAIN = (Tensor, torch.nn.Parameter)
+_NO_TENSORS = (int, type(None), float, bool, str)
 
 
-_NEVER_PROXIES = (torch.Tensor, torch.nn.Parameter, int, type(None))
-
-
-def _find_proxy(values: Any) -> fx.Proxy | None:
+def _unusual(values: Any) -> Any:
+    """The first fx proxy or complex tensor among these values, if there is one."""
     for value in values:
-        if type(value) not in _NEVER_PROXIES:
-            found = _find_proxy(value) if isinstance(value, (list, tuple)) else value
-            if isinstance(found, fx.Proxy):
+        if type(value) in _PLAIN:
+            if value.is_complex():
+                return value
+        elif type(value) not in _NO_TENSORS:
+            found = _unusual(value) if isinstance(value, (list, tuple)) else value
+            if found is not None and (isinstance(found, fx.Proxy) or is_complex(found)):
                 return found
     return None
+
+
+def _refuse_pair_times_i(op: str, x: Tensor) -> None:
+    """`x * 1j` of a pair tensor is a native complex tensor to torch, with one axis too many.
+
+    Only its values tell it from a true one. They are read where that makes no device wait.
+    """
+    suspect = x.shape[-1:] == (2,) and x.is_cpu and is_eager(x)
+    if suspect and x.imag.any() and not x.real.any():
+        raise TypeError(
+            f"{op}: got a purely imaginary tensor of shape {tuple(x.shape)}, which is what "
+            "`x * 1j` gives for a pair tensor x. To write complex arithmetic on a pair, take a "
+            "view first: pairnn.as_complex(x) * 1j. If the tensor is as you meant it, pass "
+            "pairnn.from_complex of it."
+        )
+
+
+def _through_pairs(
+    function: Callable[..., Any], meanings: Meanings, is_layer: bool, args: Any, kwargs: Any
+) -> Any:
+    """Call `function` with a pair for each complex tensor, and return the kind that was given."""
+    given: list[tuple[bool, Pair]] = []
+
+    def unwrap(x: Tensor) -> Tensor:
+        if not is_complex(x):
+            return x
+        if not is_layer and not isinstance(x, Complex):
+            _refuse_pair_times_i(function.__name__, x)
+        given.append((isinstance(x, Complex), pair_of(x)))
+        return given[-1][1]
+
+    def wrap(x: Pair) -> Tensor:
+        # Layers return pairs channels-last, but code written for torch may `view` a result.
+        x = x.contiguous() if is_layer and given[0][1].is_contiguous() else x
+        return view_of(x) if any(is_view for is_view, _ in given) else as_native(widen(x))
+
+    pairs = meanings.pairs(args, kwargs)
+    args, kwargs = meanings.map_arguments(unwrap, pairs, args, kwargs)
+    result = function(*args, **kwargs)
+    return meanings.map_result(wrap, pairs, result) if given else result
 
 
 def _as_wrapper(call: Callable[..., Any], function: Callable[P, R]) -> Callable[P, R]:
@@ -71,39 +118,61 @@ def _as_wrapper(call: Callable[..., Any], function: Callable[P, R]) -> Callable[
 
 
 def operation(function: Callable[P, R]) -> Callable[P, R]:
-    """Check arguments by their annotations, and be one step to `torch.fx` and to `audit`.
+    """Check arguments by their annotations, take complex tensors for pairs, and be a single step.
 
-    The annotations in `_CHECKS` are enforced, so the body can trust its pair tensors. Being a
-    single node under `torch.fx.symbolic_trace`, it can also branch on shapes.
+    The annotations in `_CHECKS` are enforced, so the body can trust its pair tensors. The call is
+    one node to `torch.fx`, so the body can branch on shapes, and one call to an `Interceptor`.
 
-    `__torch_function__` would serve fx too, but it suspends every active mode inside the call,
-    among them `torch.device(...)` and those that `torch.export` depends on.
+    Other torch function modes are not handed the call, since that would suspend them inside it:
+    among them are `torch.device(...)` and those that `torch.export` depends on.
     """
-    op = function.__name__.lstrip("_")
+    op, meanings = function.__name__.lstrip("_"), Meanings(function)
+    is_layer = function.__module__.startswith("pairnn.nn.")
     checks = tuple(
-        (
-            position if p.kind is p.POSITIONAL_OR_KEYWORD else sys.maxsize,
-            p.name,
-            _CHECKS[p.annotation],
-        )
-        for position, p in enumerate(inspect.signature(function).parameters.values())
-        if p.annotation in _CHECKS and p.kind is not p.VAR_POSITIONAL
+        (position if p.kind is p.POSITIONAL_OR_KEYWORD else sys.maxsize, name, check)
+        for position, (name, p) in enumerate(meanings.parameters.items())
+        if (check := _CHECKS.get(meanings.hints.get(name))) and p.kind is not p.VAR_POSITIONAL
     )
 
-    def call(*args: Any, **kwargs: Any) -> Any:
-        proxy = _find_proxy((*args, *kwargs.values()) if kwargs else args)
-        if proxy is not None:
-            return proxy.tracer.create_proxy("call_function", call, args, kwargs)
+    def checked(*args: Any, **kwargs: Any) -> Any:
         for position, name, check in checks:
             if position < len(args):
                 check(op, name, args[position])
             elif name in kwargs:
                 check(op, name, kwargs[name])
-        if observers:
-            return observers[-1](function, args, kwargs)
         return function(*args, **kwargs)
 
-    return _as_wrapper(call, function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if open_blocks and listening():
+            return handle_torch_function(call, (), *args, **kwargs)
+        found = _unusual((*args, *kwargs.values()) if kwargs else args)
+        if found is None:
+            return checked(*args, **kwargs)
+        if isinstance(found, fx.Proxy):
+            return found.tracer.create_proxy("call_function", call, args, kwargs)
+        return _through_pairs(checked, meanings, is_layer, args, kwargs)
+
+    _as_wrapper(checked, function)
+    _as_wrapper(call, function).meanings = meanings  # type: ignore[attr-defined]
+    return call
+
+
+def takes_complex(function: Callable[P, R]) -> Callable[P, R]:
+    """Take complex tensors for pairs, as an `operation` does, but be no step of its own.
+
+    For the `forward` of a layer, and for functions that check their own arguments.
+    """
+    meanings = Meanings(function)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if open_blocks and any(not mode.enters_layers for mode in listening()):
+            return handle_torch_function(call, (), *args, **kwargs)
+        if isinstance(_unusual((*args, *kwargs.values()) if kwargs else args), Tensor):
+            return _through_pairs(function, meanings, meanings.is_method, args, kwargs)
+        return function(*args, **kwargs)
+
+    _as_wrapper(call, function).meanings = meanings  # type: ignore[attr-defined]
+    return call
 
 
 def leaf(forward: Callable[P, R]) -> Callable[P, R]:
@@ -113,8 +182,8 @@ def leaf(forward: Callable[P, R]) -> Callable[P, R]:
     """
 
     def call(self: Any, *args: Any, **kwargs: Any) -> Any:
-        proxy = _find_proxy((*args, *kwargs.values()))
-        if proxy is not None and isinstance(proxy.tracer, fx.Tracer):
+        proxy = _unusual((*args, *kwargs.values()))
+        if isinstance(proxy, fx.Proxy) and isinstance(proxy.tracer, fx.Tracer):
             path = proxy.tracer.path_of_module(self)
             if path:
                 return proxy.tracer.create_proxy("call_module", path, args, kwargs)

@@ -28,7 +28,7 @@ def real_only() -> Iterator[None]:
     """Run pairnn without creating any complex-dtype tensor.
 
     This is the route for devices and runtimes whose complex kernels are missing or slow. Only
-    `linalg.eigh`, `linalg.svd` and `linalg.qr` are exempt. The setting holds for the whole
+    `linalg.eig`, `eigh`, `svd` and `qr` are exempt. The setting holds for the whole
     process, blocks nest, and `@pairnn.real_only()` works as a decorator.
 
     A backward pass follows the path of its forward pass, wherever it is called. Checkpointed code
@@ -83,7 +83,14 @@ def is_real_only() -> bool:
 
 def is_onnx_export() -> bool:
     """Whether the graph being traced is for ONNX, which lacks some of torch's operators."""
-    return torch.compiler.is_compiling() and torch.onnx.is_in_onnx_export()
+    tracing = torch.compiler.is_compiling() or torch.jit.is_tracing()
+    return tracing and torch.onnx.is_in_onnx_export()
+
+
+def is_compile() -> bool:
+    """Whether `torch.compile` is tracing: not for an export, nor under `torch.func`."""
+    compiling = torch.compiler.is_compiling() and not torch.compiler.is_exporting()
+    return compiling and not torch._C._are_functorch_transforms_active()
 
 
 def is_any_onnx_export() -> bool:
@@ -92,9 +99,7 @@ def is_any_onnx_export() -> bool:
 
 
 def is_cpu_compile(x: Tensor) -> bool:
-    """Whether `torch.compile` is tracing for the CPU: not for an export, nor under `torch.func`."""
-    compiling = torch.compiler.is_compiling() and not torch.compiler.is_exporting()
-    return compiling and x.is_cpu and not torch._C._are_functorch_transforms_active()
+    return is_compile() and x.is_cpu
 
 
 def is_eager(*tensors: Tensor | None) -> bool:

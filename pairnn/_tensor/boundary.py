@@ -12,11 +12,12 @@ from torch import Tensor
 
 from .._core.checks import autocast_enabled, check_broadcast
 from .._core.dims import resolve_dim
-from .._core.layout import aligned, as_complex, join
+from .._core.layout import aligned, as_native, join, move_axis, split_axis
 from .._core.operation import operation
 from .._core.paths import is_eager
 from .._core.precision import widen
 from .._core.types import Pair, RealTensor
+from .._core.view import Complex, pair_of, view_of
 
 _FIELD_NAMES = (("real", "imag"), ("re", "im"), ("r", "i"))
 
@@ -42,7 +43,7 @@ def _from_fields(array: NDArray[Any] | np.generic) -> Pair:
 
 @operation
 def from_complex(input: Tensor | NDArray[Any]) -> Pair:
-    """A complex tensor or NumPy array of shape `(*)` as a pair tensor `(*, 2)`.
+    """A complex tensor, `Complex` view or NumPy array of shape `(*)` as a pair tensor `(*, 2)`.
 
     complex64 gives float32 and complex128 gives float64. The result shares a tensor's memory where
     it can, as `reshape` does. An array is copied.
@@ -75,20 +76,35 @@ def from_complex(input: Tensor | NDArray[Any]) -> Pair:
             f"from_complex: `input` must be complex, but has dtype {input.dtype}. "
             "For real values use pairnn.from_real; for separate parts, pairnn.complex."
         )
-    if not is_eager(input):
-        return join(input.real, input.imag)
-    result = torch.view_as_real(input.resolve_conj())
-    if result.grad_fn is not None:
-        # The backward of view_as_real refuses a gradient that starts at an odd storage offset.
-        result.grad_fn.register_prehook(
-            lambda grads: None if grads[0] is None else (aligned(grads[0]),)
-        )
-    return result
+    if isinstance(input, Complex) or is_eager(input):
+        return pair_of(input)
+    return join(input.real, input.imag)
+
+
+@operation
+def as_complex(input: Pair) -> Complex:
+    """A view of a pair tensor `(*, 2)` that behaves as a complex tensor `(*)`, with no copy.
+
+    Write ordinary complex PyTorch code on it. Beside it, a float tensor is real. Gradients flow to
+    `input`, and writes through the view reach it. `from_complex` gives the pair back, and every
+    pairnn layer and function takes the view as it is.
+
+    Examples:
+        >>> x = torch.tensor([[1.0, 2.0], [3.0, 4.0]])
+        >>> z = pairnn.as_complex(x)
+        >>> 1j * z + z.abs().square()
+        Complex([ 3.+1.j, 21.+3.j])
+        >>> z[0] = 0
+        >>> x
+        tensor([[0., 0.],
+                [3., 4.]])
+    """
+    return view_of(input)
 
 
 @operation
 def to_complex(input: Pair) -> Tensor:
-    """A pair tensor `(*, 2)` as a complex tensor `(*)`, sharing its memory where it can.
+    """A pair tensor `(*, 2)` as a native complex tensor `(*)`, sharing its memory where it can.
 
     float64 gives complex128. Every other dtype gives complex64: torch has no complex bfloat16, and
     few kernels for complex float16.
@@ -97,7 +113,7 @@ def to_complex(input: Pair) -> Tensor:
         >>> pairnn.to_complex(torch.tensor([1.0, 2.0]))
         tensor(1.+2.j)
     """
-    return as_complex(widen(input))
+    return as_native(widen(input))
 
 
 @operation
@@ -191,7 +207,7 @@ def to_channels(input: Pair, dim: int = 1) -> RealTensor:
         tensor([[1., 2., 3., 4.]])
     """
     dim = resolve_dim("to_channels", dim, input.ndim - 1)
-    return input.movedim(-1, dim + 1).flatten(dim, dim + 1)
+    return move_axis(input, -1, dim + 1).flatten(dim, dim + 1)
 
 
 @operation
@@ -211,5 +227,5 @@ def from_channels(input: RealTensor, dim: int = 1) -> Pair:
             f"from_channels: dim {dim} must have an even size (real, imaginary, real, ...), "
             f"but `input` has shape {tuple(input.shape)}."
         )
-    pairs = input.unflatten(dim, (input.shape[dim] // 2, 2)).movedim(dim + 1, -1)
+    pairs = split_axis(input, dim, (input.shape[dim] // 2, 2)).movedim(dim + 1, -1)
     return aligned(pairs) if is_eager(pairs) else pairs.contiguous()

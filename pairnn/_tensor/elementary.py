@@ -8,7 +8,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from .._core.layout import as_complex, as_pair, join, parts
+from .._core.layout import as_native, as_pair, join, parts
 from .._core.operation import operation
 from .._core.paths import use_complex_kernel
 from .._core.precision import widen
@@ -29,7 +29,7 @@ def _evaluate(
 ) -> Pair:
     """A function of one pair: torch's complex kernel where that is legal, or else the formula."""
     if use_complex_kernel(input):
-        return as_pair(kernel(as_complex(input)))
+        return as_pair(kernel(as_native(input)))
     return join(*formula(*parts(widen(input)))).to(input.dtype)
 
 
@@ -187,7 +187,8 @@ def _tanh(a: RealTensor, b: RealTensor) -> Parts:
     # The docstring's fraction, divided through by cosh^2 a. Past the limit 1 / cosh^2 a is 0
     # anyway, and an infinite cosh a would make the gradient NaN.
     limit = 0.6 * math.log(torch.finfo(a.dtype).max)
-    t, sech = a.tanh(), a.clamp(-limit, limit).cosh().reciprocal()
+    growth = a.clamp(-limit, limit).exp()  # the TorchScript exporter lacks cosh
+    t, sech = a.tanh(), 2 / (growth + growth.reciprocal())
     c, s = sech * b.cos(), sech * b.sin()
     denominator = t * t + c * c
     return t / denominator, s * c / denominator

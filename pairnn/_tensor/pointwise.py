@@ -78,7 +78,7 @@ def _holds_integers(x: object) -> bool:
 
 
 @operation
-def round(input: Tensor, *, decimals: int = 0) -> Pair:
+def round(input: Pair | Tensor, *, decimals: int = 0) -> Pair:
     """Round each part, with ties to even. The shape is kept, and the gradient is 0.
 
     Alone among the functions it also takes integer pairs, such as raw int8 or int16 I/Q samples,

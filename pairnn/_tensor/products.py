@@ -18,7 +18,7 @@ from .._core.checks import (
     logical_shape,
 )
 from .._core.dims import resolve_dims
-from .._core.layout import join, parts, view_complex, view_pair
+from .._core.layout import join, parts, split_axis, view_complex, view_pair
 from .._core.operation import operation
 from .._core.paths import use_complex_kernel
 from .._core.types import Pair, RealTensor
@@ -74,7 +74,7 @@ def matmul(input: Pair, other: Pair) -> Pair:
     matrix = other if other.ndim > 2 else other.unsqueeze(1)
     blocks = _times_one_and_i(matrix, -3).flatten(-2).flatten(-3, -2)  # (*, 2k, 2n)
     result = input.flatten(-2) @ blocks
-    return result.unflatten(-1, (other.shape[-2], 2)) if other.ndim > 2 else result
+    return split_axis(result, -1, (other.shape[-2], 2)) if other.ndim > 2 else result
 
 
 def _contract(x: Pair, y: Pair, x_term: Term, y_term: Term, output: Term) -> Pair:
@@ -86,7 +86,7 @@ def _contract(x: Pair, y: Pair, x_term: Term, y_term: Term, output: Term) -> Pai
 
 
 @operation
-def einsum(equation: str | Tensor, *operands: Any) -> Pair:
+def einsum(equation: str | Pair, *operands: Any) -> Pair:
     """Sums of products of pair tensors in Einstein's notation, as `torch.einsum`.
 
     Subscripts name logical axes, and nothing is conjugated. Ellipses, an implicit output, repeated

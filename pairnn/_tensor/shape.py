@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .._core.checks import check_counts, logical_shape
 from .._core.dims import resolve_dim, resolve_dims
-from .._core.layout import is_channels_last
+from .._core.layout import is_channels_last, split_axis
 from .._core.operation import operation
 from .._core.types import Ints, Pair
 
@@ -71,7 +71,9 @@ def unflatten(input: Pair, dim: int, sizes: Sequence[int]) -> Pair:
     _check_fills("unflatten", "sizes", sizes, input.shape[axis], "that dim")
     if len(sizes) == 0:
         raise ValueError("unflatten: `sizes` is empty. To drop an axis, use pairnn.squeeze.")
-    return input.unflatten(axis, sizes)
+    if torch.jit.is_tracing():
+        return split_axis(input, axis, sizes)
+    return input.unflatten(axis, sizes)  # which infers a size of -1 for an empty batch too
 
 
 @operation

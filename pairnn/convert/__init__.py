@@ -3,8 +3,9 @@
 from ._complexify import complexify
 from ._errors import ConversionError
 from ._foreign import load_foreign
-from ._native import from_native, to_native
+from ._from_native import from_native
 from ._store import load, save
+from ._to_native import to_native
 
 __all__ = [
     "ConversionError",

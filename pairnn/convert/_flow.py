@@ -1,28 +1,22 @@
-"""Follow the complex values through a model without running it, and rewrite what touches them."""
+"""For `to_native`: follow the pairs through a model without running it, and rewrite their calls."""
 
 from __future__ import annotations
 
-import inspect
+import enum
 import operator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from torch import Tensor, fx, nn
 
-from .._core.trees import leaves
+from .._core.trees import leaves, map_leaves
+from .._core.types import Pair, RealTensor
+from .._core.view import is_complex
+from .._tensor.boundary import from_complex, to_complex
 from ..nn._base import Layer
+from ._boundary import Converted
 from ._errors import ConversionError
-from ._native_rules import (
-    MAKERS,
-    Kind,
-    OnPairs,
-    layer_kind,
-    native_rule,
-    pair_parameters,
-    pair_rules,
-    promoted,
-    settle,
-)
 from ._program import (
     Program,
     ProgramBuilder,
@@ -34,10 +28,53 @@ from ._program import (
 )
 from ._rewrite import IN_PLACE, describe, keep_constant, packs_values, plain
 from ._trace import trace
-from ._tree import children, is_chain, is_stock_layer, named_state, place
+from ._tree import children, is_chain, is_stock_layer, place
 
+
+class Kind(enum.Enum):
+    COMPLEX = "a complex tensor"
+    SEQUENCE = "a tuple of complex tensors"
+    OTHER = "anything else"
+
+
+_RESULTS: dict[Any, Kind] = {
+    Pair: Kind.COMPLEX,
+    tuple[Pair, ...]: Kind.SEQUENCE,
+    **dict.fromkeys((RealTensor, Tensor, bool), Kind.OTHER),
+}
 Value = tuple[Any, Slot]
 """A `Kind`, or a container of them, and where the program keeps it."""
+
+
+def result_kind(function: Any) -> Kind | None:
+    """The kind that the signature of a pairnn function promises, if it promises one."""
+    meanings = getattr(function, "meanings", None)
+    return None if meanings is None else _RESULTS.get(meanings.hints.get("return"))
+
+
+def layer_kind(layer: nn.Module) -> Kind | None:
+    """What a pairnn layer returns."""
+    if getattr(layer, "return_indices", None) is False:
+        return Kind.COMPLEX
+    return result_kind(type(layer).forward)
+
+
+def _natively(function: Callable[..., Any], result: Kind, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a pairnn function or layer on complex tensors. Both crossings are views."""
+    args, kwargs = map_leaves(lambda x: from_complex(x) if is_complex(x) else x, (args, kwargs))
+    output = function(*args, **kwargs)
+    return output if result is Kind.OTHER else map_leaves(to_complex, output)
+
+
+class OnPairs(Layer):
+    """A pairnn layer that makes pairs of real input, in a model on complex-dtype tensors."""
+
+    def __init__(self, layer: nn.Module, result: Kind) -> None:
+        super().__init__()
+        self.layer, self.result = layer, result
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return _natively(self.layer, self.result, *args, **kwargs)
 
 
 def _any_complex(kinds: Any) -> bool:
@@ -55,16 +92,30 @@ class Flow:
         self.calls: dict[nn.Module, tuple[Any, Any]] = {}
 
     def is_complex(self, module: nn.Module) -> bool:
-        """Whether the module itself is complex, whatever it is given."""
-        raise NotImplementedError
+        return isinstance(module, Layer) or type(module).__module__.startswith("pairnn.nn.")
 
     def translate(self, builder: ProgramBuilder, node: fx.Node, values: Any) -> Value | None:
-        """Add the other side's version of a function or method, if it needs one and has one."""
-        raise NotImplementedError
-
-    def finish(self, builder: ProgramBuilder, value: Value) -> Slot:
-        """An output of the whole model."""
-        return value[1]
+        """Add the complex-dtype version of a function or method, if it has one."""
+        kinds = plain(node.args, lambda used: values[used][0])
+        slots, named = plain((node.args, node.kwargs), lambda used: values[used][1])
+        kind = result_kind(node.target)
+        if kind is not None and node.target not in (to_complex, from_complex):
+            return kind, builder.add(_natively, node.target, kind, *slots, **named)
+        # Of torch's own operations, these mean the same on a pair as on a complex tensor.
+        key, count = _out_of_place(node), sum(kind is Kind.COMPLEX for kind in kinds)
+        scaled = count == 1 and isinstance(kinds[-1], (int, float))
+        if (
+            (key in (operator.add, operator.sub) and count == 2)
+            or (key is operator.neg and count == 1)
+            or (key is operator.truediv and scaled)
+            or (
+                key is operator.mul
+                and count == 1
+                and any(isinstance(k, (int, float)) for k in kinds)
+            )
+        ):
+            return Kind.COMPLEX, builder.add(key, *slots)
+        return None
 
     def refuse(self, module: nn.Module, problem: str) -> None:
         self.problems.append(f"{place(self.names[module], module)}: {problem}")
@@ -83,8 +134,8 @@ class Flow:
         return result
 
     def _result(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if isinstance(module, OnPairs):
-            return module.result
+        if isinstance(module, Converted):
+            return Kind.COMPLEX
         if is_stock_layer(module):
             return layer_kind(module) or Kind.COMPLEX if module in self.involved else Kind.OTHER
         if is_chain(module):
@@ -120,9 +171,7 @@ class Flow:
                 values[node] = self._step(module, builder, node, values)
             if _any_complex(values[node][0]):
                 self.involved.add(module)
-        finish = partial(self.finish, builder) if module is self.root else operator.itemgetter(1)
-        kinds = plain(output.args[0], lambda node: values[node][0])
-        return kinds, plain(output.args[0], lambda node: finish(values[node]))
+        return tuple(plain(output.args[0], lambda node, i=i: values[node][i]) for i in (0, 1))  # type: ignore[misc]
 
     def _step(
         self, module: nn.Module, builder: ProgramBuilder, node: fx.Node, values: Any
@@ -164,63 +213,3 @@ def _out_of_place(node: fx.Node) -> Any:
     if isinstance(first, fx.Node) and first.op == "call_module" and len(first.users) == 1:
         return IN_PLACE[node.target]
     return node.target
-
-
-class FlowToPairs(Flow):
-    def __init__(self, root: nn.Module) -> None:
-        super().__init__(root)
-        self.rules = pair_rules()
-
-    def is_complex(self, module: nn.Module) -> bool:
-        return any(x.is_complex() for x in named_state(module, recurse=False).values())
-
-    def finish(self, builder: ProgramBuilder, value: Value) -> Slot:
-        return builder.add(settle, value[1]) if value[0] is Kind.OTHER else value[1]
-
-    def translate(self, builder: ProgramBuilder, node: fx.Node, values: Any) -> Value | None:
-        rule = self.rules.get(_out_of_place(node))
-        if rule is None:
-            return None
-        pairs = pair_parameters(rule.function)
-        given = _any_complex(plain((node.args, node.kwargs), lambda used: values[used][0]))
-        literal = any(isinstance(x, complex) for x in node.args)
-        if not (given or literal or node.target in MAKERS):
-            return None
-
-        def operand(wanted: bool, used: fx.Node) -> Slot:
-            kind, slot = values[used]
-            return builder.add(promoted, slot) if wanted and kind is Kind.OTHER else slot
-
-        try:
-            bound = inspect.signature(rule.function).bind(*node.args, **node.kwargs)
-        except TypeError:
-            return None
-        for name, argument in bound.arguments.items():
-            bound.arguments[name] = plain(argument, partial(operand, name in pairs))
-        return rule.result, builder.add(rule.function, *bound.args, **bound.kwargs)
-
-
-class FlowToNative(Flow):
-    def is_complex(self, module: nn.Module) -> bool:
-        return isinstance(module, Layer) or type(module).__module__.startswith("pairnn.nn.")
-
-    def translate(self, builder: ProgramBuilder, node: fx.Node, values: Any) -> Value | None:
-        kinds = plain(node.args, lambda used: values[used][0])
-        slots, named = plain((node.args, node.kwargs), lambda used: values[used][1])
-        if rule := native_rule(node.target):
-            return rule.result, builder.add(rule.function, *slots, **named)
-        # Of torch's own operations, these mean the same on a pair as on a complex tensor.
-        key, count = _out_of_place(node), sum(kind is Kind.COMPLEX for kind in kinds)
-        scaled = count == 1 and isinstance(kinds[-1], (int, float))
-        if (
-            (key in (operator.add, operator.sub) and count == 2)
-            or (key is operator.neg and count == 1)
-            or (key is operator.truediv and scaled)
-            or (
-                key is operator.mul
-                and count == 1
-                and any(isinstance(k, (int, float)) for k in kinds)
-            )
-        ):
-            return Kind.COMPLEX, builder.add(key, *slots)
-        return None

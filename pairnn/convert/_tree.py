@@ -26,7 +26,7 @@ _CONTAINERS = (
 
 def twin(model: M, rule: TensorRule) -> M:
     """A deep copy of `model` that holds `rule(x)` for each parameter and buffer `x`."""
-    memo: dict[int, Any] = {id(x): _as_state(rule(x.detach()), x) for x in model.parameters()}
+    memo: dict[int, Any] = {id(x): as_state(rule(x.detach()), x) for x in model.parameters()}
     memo |= {id(x): rule(x.detach()) for x in model.buffers()}
     for module in model.modules():  # deepcopy refuses results of autograd, such as cached outputs
         cached = [x for x in vars(module).values() if isinstance(x, Tensor) and not x.is_leaf]
@@ -37,7 +37,7 @@ def twin(model: M, rule: TensorRule) -> M:
         raise ConversionError(f"The model cannot be copied: {first_line(error)}.") from error
 
 
-def _as_state(value: Tensor, original: Tensor) -> Tensor:
+def as_state(value: Tensor, original: Tensor) -> Tensor:
     if isinstance(original, nn.Parameter):
         return nn.Parameter(value, original.requires_grad)
     return value
@@ -72,13 +72,21 @@ def like(kind: type[M], module: nn.Module, **options: Any) -> M:
     return kind(**options)
 
 
+def recast(module: nn.Module, kind: type[nn.Module]) -> None:
+    """Make `module` a `kind` with the same options and state, so that all its names follow."""
+    options = vars(like(kind, module)).items()
+    base = vars(nn.Module())
+    vars(module).update({name: value for name, value in options if name not in base})
+    module.__class__ = kind
+
+
 def fill(target: M, source: nn.Module, rule: TensorRule) -> M:
     """Give `target` the state of `source`: a copy if the shapes agree, or else `rule` of it."""
     for name, blank in named_state(target).items():
         original = attribute(source, name)
         value = original.detach()
         value = value.clone() if value.shape == blank.shape else rule(value).contiguous()
-        assign(target, name, _as_state(value, original))
+        assign(target, name, as_state(value, original))
     return target
 
 

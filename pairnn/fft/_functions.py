@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+from .._core.checks import check_counts
 from .._core.dims import resolve_dim, resolve_dims
 from .._core.layout import join, parts
 from .._core.operation import operation
 from .._core.precision import result_dtype, widen
 from .._core.types import Ints, Pair, RealTensor
 from ._axes import resize, shift
-from ._transform import check_length, transform
+from ._transform import transform
 
 
 def _one_axis(op: str, n: int | None, dim: int) -> tuple[tuple[int] | None, tuple[int]]:
     """`n` and `dim` as the `s` and `dim` of an N-d transform."""
     if n is None:
         return None, (dim,)
-    check_length(op, "n", n)
+    check_counts(op, n=n)
     return (n,), (dim,)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .._core.layout import as_complex, as_pair, join
+from .._core.layout import as_native, as_pair, join
 from .._core.paths import is_eager, is_onnx_export, is_real_only
 from .._core.types import Pair, RealTensor
 from ._axes import along, one_sided, resize, with_real_ends
@@ -38,7 +38,7 @@ def complex_to_complex(x: Pair, dims: tuple[int, ...], norm: str | None, inverse
     if _use_matrices(sizes):
         return matrix_dft(x, dims, 1 if inverse else -1, gain(sizes, norm, inverse))
     kernel = torch.fft.ifftn if inverse else torch.fft.fftn
-    return as_pair(unguarded(kernel, as_complex(x), None, dims, norm))
+    return as_pair(unguarded(kernel, as_native(x), None, dims, norm))
 
 
 def real_to_complex(x: RealTensor, dims: tuple[int, ...], norm: str | None) -> Pair:
@@ -59,13 +59,13 @@ def complex_to_real(x: Pair, dims: tuple[int, ...], norm: str | None, n: int) ->
         analytic = matrix_dft(one_sided(half, last, n), (last,), 1, gain(sizes, norm, True))
         return analytic.select(-1, 0).contiguous()
     if x.is_cpu and is_eager(x):
-        return torch.fft.irfftn(as_complex(x), sizes, dims, norm)
+        return torch.fft.irfftn(as_native(x), sizes, dims, norm)
     if others:
         x = complex_to_complex(x, others, norm, True)
     if is_onnx_export() and not isinstance(n, int):  # ONNX Runtime's irfft needs a fixed length
         return complex_to_complex(one_sided(x, last, n), (last,), norm, True).select(-1, 0)
     # The CPU's kernel ignores these parts by itself; cuFFT uses them at some sizes.
-    return unguarded(torch.fft.irfftn, as_complex(with_real_ends(x, last, n)), [n], [last], norm)
+    return unguarded(torch.fft.irfftn, as_native(with_real_ends(x, last, n)), [n], [last], norm)
 
 
 def centered_by_ramps(x: Pair, dims: tuple[int, ...], norm: str | None, inverse: bool) -> Pair:
@@ -74,10 +74,10 @@ def centered_by_ramps(x: Pair, dims: tuple[int, ...], norm: str | None, inverse:
     With c = n // 2, (j - c)(k - c) = j k + c (c / 2 - j) + c (c / 2 - k). For even n the ramp only
     alternates in sign. Two rolls over two axes would allocate four tensors; this allocates one.
     """
-    ramps = [as_complex(along(x, d, _ramp(x, x.shape[d], 1 if inverse else -1))) for d in dims]
+    ramps = [as_native(along(x, d, _ramp(x, x.shape[d], 1 if inverse else -1))) for d in dims]
     ramp = math.prod(ramps[1:], start=ramps[0])
     kernel = torch.fft.ifftn if inverse else torch.fft.fftn
-    return as_pair(kernel(as_complex(x) * ramp, None, dims, norm).mul_(ramp))
+    return as_pair(kernel(as_native(x) * ramp, None, dims, norm).mul_(ramp))
 
 
 @cached

@@ -14,7 +14,7 @@ from .._core.paths import is_eager
 from .._core.precision import result_dtype, widen
 from .._core.types import Pair, PairOrReal, RealTensor
 from ._axes import excerpt
-from ._transform import check_length, transform
+from ._transform import transform
 
 PAD_MODES = ("reflect", "constant", "replicate", "circular")
 SMALLEST_ENVELOPE = 1e-11  # torch's threshold
@@ -180,7 +180,7 @@ def istft(
         "istft", n_fft, hop_length, win_length, window, onesided, pair_input, inverse=True
     )
     if length is not None:
-        check_length("istft", "length", length)
+        check_counts("istft", length=length)
     half = n_fft // 2 + 1
     allowed = [n_fft] if pair_input or onesided is False else [half] if onesided else [half, n_fft]
     if input.ndim < 3 or input.shape[-3] not in allowed or input.shape[-2] == 0:

@@ -26,12 +26,6 @@ def as_tuple(values: Ints) -> tuple[int, ...]:
     return tuple(values) if isinstance(values, (tuple, list, Sequence)) else (values,)
 
 
-def check_length(op: str, name: str, length: int) -> None:
-    """Check a signal's length, which may come from a shape: under `jit.trace` that is a tensor."""
-    if not (isinstance(length, Tensor) and torch.jit.is_tracing()):
-        check_counts(op, 1, **{name: length})
-
-
 def check_sizes(op: str, s: Ints, count: int) -> None:
     """Check `s` against the number of transformed axes."""
     sizes = as_tuple(s)
@@ -39,7 +33,7 @@ def check_sizes(op: str, s: Ints, count: int) -> None:
         raise ValueError(f"{op}: `s` must give one size for each of {count} dims, but got {s}.")
     for size in sizes:
         if size != -1:
-            check_length(op, "s", size)
+            check_counts(op, s=size)
 
 
 def _axes_and_sizes(

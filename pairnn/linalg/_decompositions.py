@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 
 from .._core.checks import check_choice
-from .._core.layout import as_complex, as_pair
+from .._core.layout import as_native, as_pair
 from .._core.operation import operation
 from .._core.paths import is_onnx_export, is_real_only
 from .._core.precision import widen
@@ -54,7 +54,7 @@ def eig(input: Pair) -> EigResult:
     the columns of `(*, n, n, 2)`, which have unit length and an arbitrary phase.
     """
     check_square("eig", input, "input")
-    w, V = _derivatives.eig(as_complex(widen(input)), input.dtype)
+    w, V = _derivatives.eig(as_native(widen(input)), input.dtype)
     return EigResult(as_pair(w).to(input.dtype), as_pair(V).to(input.dtype))
 
 
@@ -76,7 +76,7 @@ def eigh(A: Pair, UPLO: str = "L") -> EighResult:
     if is_onnx_export():
         w, V = _jacobi.eigh(hermitian_from(widen(A), UPLO in "Uu"))
     else:
-        w, vectors = _derivatives.eigh(as_complex(widen(A)), A.dtype, UPLO)
+        w, vectors = _derivatives.eigh(as_native(widen(A)), A.dtype, UPLO)
         V = as_pair(vectors)
     return EighResult(w.to(A.dtype), V.to(A.dtype))
 
@@ -92,7 +92,7 @@ def eigvalsh(input: Pair, UPLO: str = "L") -> RealTensor:
     if is_real_only():
         w, _ = _derivatives.eigh(to_blocks(with_real_diagonal(A)), A.dtype, UPLO)
         return _once_each(w).to(input.dtype)
-    return torch.linalg.eigvalsh(as_complex(with_hermitian_tangent(A)), UPLO).to(input.dtype)
+    return torch.linalg.eigvalsh(as_native(with_hermitian_tangent(A)), UPLO).to(input.dtype)
 
 
 @operation
@@ -105,7 +105,7 @@ def svd(A: Pair, full_matrices: bool = True, *, driver: str | None = None) -> SV
     `driver` picks a cuSOLVER method, as in torch.
     """
     check_matrices("svd", "A", A)
-    U, S, Vh = _derivatives.svd(as_complex(widen(A)), A.dtype, full_matrices, driver)
+    U, S, Vh = _derivatives.svd(as_native(widen(A)), A.dtype, full_matrices, driver)
     return SVDResult(as_pair(U).to(A.dtype), S.to(A.dtype), as_pair(Vh).to(A.dtype))
 
 
@@ -124,7 +124,7 @@ def svdvals(A: Pair, *, driver: str | None = None) -> RealTensor:
     if is_real_only():
         _, S, _ = _derivatives.svd(to_blocks(matrix), matrix.dtype, False, driver)
         return _once_each(S).to(A.dtype)
-    return torch.linalg.svdvals(as_complex(matrix), driver=driver).to(A.dtype)
+    return torch.linalg.svdvals(as_native(matrix), driver=driver).to(A.dtype)
 
 
 @operation
@@ -137,5 +137,5 @@ def qr(A: Pair, mode: str = "reduced") -> QRResult:
     """
     check_matrices("qr", "A", A)
     check_choice("qr", "mode", mode, ("reduced", "complete", "r"))
-    Q, R = torch.linalg.qr(as_complex(widen(A)), mode)
+    Q, R = torch.linalg.qr(as_native(widen(A)), mode)
     return QRResult(as_pair(Q).to(A.dtype), as_pair(R).to(A.dtype))

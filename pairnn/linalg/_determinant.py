@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import torch
 
-from .._core.layout import as_complex, as_pair
+from .._core.layout import as_native, as_pair
 from .._core.operation import operation
 from .._core.precision import widen
 from .._core.types import Pair, RealTensor
@@ -58,7 +58,7 @@ def det(A: Pair) -> Pair:
     check_square("det", A)
     if needs_real_form():
         return prod(_pivots(widen(A)), -1).to(A.dtype)
-    return as_pair(torch.linalg.det(as_complex(widen(A)))).to(A.dtype)
+    return as_pair(torch.linalg.det(as_native(widen(A)))).to(A.dtype)
 
 
 @operation
@@ -72,6 +72,6 @@ def slogdet(A: Pair) -> SlogdetResult:
         pivots = _pivots(widen(A))
         sign, logabsdet = prod(sgn(pivots), -1), magnitude(pivots).log().sum(-1)
     else:
-        phase, logabsdet = torch.linalg.slogdet(as_complex(widen(A)))
+        phase, logabsdet = torch.linalg.slogdet(as_native(widen(A)))
         sign = as_pair(phase)
     return SlogdetResult(sign.to(A.dtype), logabsdet.to(A.dtype))

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import torch
 
-from .._core.layout import join, parts
+from .._core.layout import join, parts, split_axis
 from .._core.types import Pair, RealTensor
 
 
@@ -20,7 +20,7 @@ def to_columns(X: Pair) -> RealTensor:
 
 def from_columns(X: RealTensor) -> Pair:
     """The inverse of `to_columns`."""
-    return X.unflatten(-2, (X.shape[-2] // 2, 2)).transpose(-2, -1).contiguous()
+    return split_axis(X, -2, (X.shape[-2] // 2, 2)).transpose(-2, -1).contiguous()
 
 
 def to_blocks(A: Pair) -> RealTensor:

@@ -6,7 +6,7 @@ import math
 
 import torch
 
-from .._core.layout import as_complex, as_pair
+from .._core.layout import as_native, as_pair
 from .._core.operation import operation
 from .._core.paths import is_onnx_export
 from .._core.precision import no_autocast, widen
@@ -41,7 +41,7 @@ def matrix_exp(input: Pair) -> Pair:
     check_square("matrix_exp", input, "input")
     A = widen(input)
     if not needs_real_form():
-        return as_pair(torch.linalg.matrix_exp(as_complex(A))).to(input.dtype)
+        return as_pair(torch.linalg.matrix_exp(as_native(A))).to(input.dtype)
     function = _scale_and_square if is_onnx_export() else torch.linalg.matrix_exp
     with no_autocast(A):
         return from_blocks(function(to_blocks(A))).to(input.dtype)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .._core.checks import check_broadcast, check_same_dtype, logical_shape
-from .._core.layout import as_complex, as_pair, join
+from .._core.layout import as_native, as_pair, join
 from .._core.operation import operation
 from .._core.paths import is_onnx_export, is_real_only
 from .._core.precision import no_autocast, widen
@@ -53,7 +53,7 @@ def _solve(op: str, A: Pair, B: Pair) -> Pair:
     if is_real_only():
         failure = f"{op}: `A`, or a matrix of its batch, is singular."
         return from_columns(_on_blocks(torch.linalg.solve, failure, to_blocks(A), to_columns(B)))
-    return as_pair(torch.linalg.solve(as_complex(A), as_complex(B)))
+    return as_pair(torch.linalg.solve(as_native(A), as_native(B)))
 
 
 @operation
@@ -99,7 +99,7 @@ def inv(A: Pair) -> Pair:
     if needs_real_form():
         identity = eye(A.shape[-2], dtype=matrix.dtype, device=A.device)
         return _solve("inv", matrix, identity).to(A.dtype)
-    return as_pair(torch.linalg.inv(as_complex(matrix))).to(A.dtype)
+    return as_pair(torch.linalg.inv(as_native(matrix))).to(A.dtype)
 
 
 def _with_column_phases(L: Pair, A: Pair) -> Pair:
@@ -127,7 +127,7 @@ def cholesky(A: Pair, *, upper: bool = False) -> Pair:
     check_square("cholesky", A)
     matrix = widen(A)
     if not (needs_real_form() or is_transformed(A)):
-        return as_pair(torch.linalg.cholesky(as_complex(matrix), upper=upper)).to(A.dtype)
+        return as_pair(torch.linalg.cholesky(as_native(matrix), upper=upper)).to(A.dtype)
     lower = with_hermitian_tangent(adjoint(matrix) if upper else matrix)
     failure = "cholesky: `A`, or a matrix of its batch, is not positive-definite."
     function = factorize if is_onnx_export() else torch.linalg.cholesky

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 
 from .._core.checks import check_broadcast, check_same_dtype, logical_shape
-from .._core.layout import as_complex, as_pair
+from .._core.layout import as_native, as_pair
 from .._core.operation import operation
 from .._core.paths import is_onnx_export, is_real_only, use_complex_kernel
 from .._core.precision import widen
@@ -67,7 +67,7 @@ def solve_triangular(
     # Not in a trace either: Inductor expects the wrong strides from the complex kernel's backward.
     if use_complex_kernel(A, C):
         options = {"upper": upper, "left": left, "unitriangular": unitriangular}
-        X = as_pair(torch.linalg.solve_triangular(as_complex(A), as_complex(C), **options))
+        X = as_pair(torch.linalg.solve_triangular(as_native(A), as_native(C), **options))
     elif left:
         X = _substitute(A, C, upper, unitriangular)
     else:
@@ -96,5 +96,5 @@ def cholesky_solve(input: Pair, input2: Pair, upper: bool = False) -> Pair:
         turns = conj(sgn(diagonal(L.detach(), 0, -2, -1))).unsqueeze(-3)
         X = from_columns(torch.cholesky_solve(to_columns(B), to_blocks(product(L, turns))))
     else:
-        X = as_pair(torch.cholesky_solve(as_complex(B), as_complex(L)))
+        X = as_pair(torch.cholesky_solve(as_native(B), as_native(L)))
     return X.to(result_dtype([input, input2]))

@@ -9,6 +9,7 @@ from torch import nn
 import pairnn.nn as pnn
 
 from .._core.checks import check_counts
+from .._core.operation import takes_complex
 from .._core.types import Pair
 from ._common import layer_for
 
@@ -51,6 +52,7 @@ class FNO(nn.Module):
         self.activation = pnn.Split(nn.GELU())
         self.project = conv(width, out_channels, 1)
 
+    @takes_complex
     def forward(self, input: Pair) -> Pair:
         x = self.lift(input)
         for spectral, pointwise in zip(self.spectral, self.pointwise, strict=True):

@@ -9,6 +9,7 @@ from torch import nn
 import pairnn.nn as pnn
 
 from .._core.checks import check_counts
+from .._core.operation import takes_complex
 from .._core.types import Pair, RealTensor
 from ._common import check_widths, layer_for
 
@@ -71,5 +72,6 @@ class ResNet(nn.Module):
             pool, pnn.Flatten(), pnn.Linear(channels, num_classes), pnn.Real()
         )
 
+    @takes_complex
     def forward(self, input: Pair) -> RealTensor:
         return self.head(self.blocks(self.stem(input)))

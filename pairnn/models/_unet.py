@@ -11,6 +11,7 @@ import pairnn
 import pairnn.nn as pnn
 
 from .._core.checks import check_counts
+from .._core.operation import takes_complex
 from .._core.types import Pair
 from ._common import check_input, check_widths, layer_for
 
@@ -55,6 +56,7 @@ class UNet(nn.Module):
         self.up = nn.ModuleList(block(fine + coarse, fine) for fine, coarse in reversed(steps))
         self.head = conv(widths[0], out_channels, 1)
 
+    @takes_complex
     def forward(self, input: Pair) -> Pair:
         check_input("UNet", input, [None] * self.spatial_dims)
         x, skips = self.stem(input), []

@@ -8,6 +8,7 @@ import pairnn
 import pairnn.nn as pnn
 
 from .._core.checks import check_counts, check_divisible, per_axis
+from .._core.operation import takes_complex
 from .._core.types import Ints, Pair, RealTensor
 from ._common import check_input
 
@@ -57,6 +58,7 @@ class ViT(nn.Module):
         self.norm = pnn.LayerNorm(width)
         self.head = nn.Sequential(pnn.Linear(width, num_classes), pnn.Real())
 
+    @takes_complex
     def forward(self, input: Pair) -> RealTensor:
         check_input("ViT", input, self.image_size)
         tokens = pairnn.permute(self.patches(input), (0, 2, 3, 1))  # (N, *grid, width, 2)

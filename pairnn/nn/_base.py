@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from .._core.checks import check_dtype
+from .._core.operation import takes_complex
 from .._core.types import Device
 
 
@@ -22,6 +23,12 @@ class Layer(nn.Module):
 
     _options: tuple[str, ...] = ()
     """The attributes that `repr` shows, unless they have their defaults."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Let each of pairnn's layers take a complex tensor wherever it takes a pair."""
+        super().__init_subclass__(**options)
+        if "forward" in vars(cls) and cls.__module__.startswith("pairnn.nn."):
+            cls.forward = takes_complex(cls.forward)
 
     def extra_repr(self) -> str:
         values = {name: getattr(self, name) for name in self._options}
@@ -51,3 +58,27 @@ class Layer(nn.Module):
             return tensor if converted is hidden else converted[0, 0]
 
         return super()._apply(convert, recurse)
+
+
+class Function(nn.Module):
+    """A plain function, for the tools that work on modules."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self.function = function
+        if isinstance(owner := getattr(function, "__self__", None), nn.Module):
+            self.owner = owner  # a module's method brings its parameters
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+
+def as_module(op: str, model: Callable[..., Any]) -> nn.Module:
+    if isinstance(model, nn.Module):
+        return model
+    if isinstance(model, type) or not callable(model):
+        raise TypeError(
+            f"{op}: `model` must be a function or an instance of torch.nn.Module, such as "
+            f"torch.nn.Tanh(), but got {model!r}."
+        )
+    return Function(model)

@@ -16,6 +16,7 @@ from torch import nn
 
 from .._core.checks import check_choice, check_counts, check_divisible, check_pair, check_rank
 from .._core.layout import block_weight
+from .._core.operation import takes_complex
 from .._core.precision import no_autocast, widen
 from .._core.types import Pair, Scalar
 
@@ -55,6 +56,7 @@ def _default_(weight: Pair, bias: Pair | None = None) -> None:
 # So Kaiming and Xavier need no correction, only a check that the tensor is a pair weight.
 
 
+@takes_complex
 def kaiming_uniform_(
     tensor: Pair,
     a: float = 0,
@@ -71,6 +73,7 @@ def kaiming_uniform_(
     return nn.init.kaiming_uniform_(tensor, a, mode, nonlinearity, generator)
 
 
+@takes_complex
 def kaiming_normal_(
     tensor: Pair,
     a: float = 0,
@@ -83,6 +86,7 @@ def kaiming_normal_(
     return nn.init.kaiming_normal_(tensor, a, mode, nonlinearity, generator)
 
 
+@takes_complex
 def xavier_uniform_(
     tensor: Pair, gain: float = 1.0, generator: torch.Generator | None = None
 ) -> Pair:
@@ -91,6 +95,7 @@ def xavier_uniform_(
     return nn.init.xavier_uniform_(tensor, gain, generator)
 
 
+@takes_complex
 def xavier_normal_(
     tensor: Pair, gain: float = 1.0, generator: torch.Generator | None = None
 ) -> Pair:
@@ -99,6 +104,7 @@ def xavier_normal_(
     return nn.init.xavier_normal_(tensor, gain, generator)
 
 
+@takes_complex
 def trabelsi_(
     tensor: Pair,
     criterion: Literal["he", "glorot"] = "he",
@@ -129,6 +135,7 @@ def _orthonormalised(weight: Pair) -> Pair:
     return (q.transpose(0, 1) if wide else q).reshape(weight.shape).contiguous().to(weight.dtype)
 
 
+@takes_complex
 @torch.no_grad()
 def unitary_(tensor: Pair, gain: float = 1.0, generator: torch.Generator | None = None) -> Pair:
     """`gain` times a uniformly random (semi-)unitary matrix: the complex `orthogonal_`.
@@ -149,6 +156,7 @@ def unitary_(tensor: Pair, gain: float = 1.0, generator: torch.Generator | None 
     return tensor.copy_(gain * _orthonormalised(_orthonormalised(noise)))
 
 
+@takes_complex
 @torch.no_grad()
 def eye_(tensor: Pair) -> Pair:
     """The identity matrix, for a weight `(out, in, 2)`. The mean of |w|^2 is 1 / max(out, in)."""
@@ -158,6 +166,7 @@ def eye_(tensor: Pair) -> Pair:
     return tensor
 
 
+@takes_complex
 @torch.no_grad()
 def dirac_(tensor: Pair, groups: int = 1) -> Pair:
     """A convolution kernel that passes on as many channels of each group as it can, unchanged.
@@ -173,6 +182,7 @@ def dirac_(tensor: Pair, groups: int = 1) -> Pair:
     return tensor
 
 
+@takes_complex
 @torch.no_grad()
 def constant_(tensor: Pair, val: Scalar) -> Pair:
     """One real or complex number everywhere, so |w|^2 = |val|^2.
@@ -188,6 +198,7 @@ def constant_(tensor: Pair, val: Scalar) -> Pair:
     return tensor.copy_(tensor.new_tensor((val.real, val.imag)))
 
 
+@takes_complex
 def zeros_(tensor: Pair) -> Pair:
     """0 everywhere, so |w|^2 = 0."""
     check_pair("zeros_", "tensor", tensor)

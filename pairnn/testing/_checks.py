@@ -213,7 +213,6 @@ def bad_input(case: Case) -> None:
     good = case.inputs[index].detach()
     buffers = [x.clone() for x in case.call.buffers()]
     for bad, error, fix in (
-        (torch.complex(*good.unbind(-1)), TypeError, "pairnn.from_complex"),
         (good.to(torch.int16), TypeError, ".float()"),
         (torch.cat((good, good[..., :1]), dim=-1), ValueError, "pairnn.from_real"),
     ):

@@ -102,7 +102,7 @@ def _conv(
 ) -> Pair:
     op = f"conv{rank}d"
     _check_tensors(op, rank, input, weight, bias, groups, transposed=False)
-    kernel = tuple(weight.shape[2:-1])
+    kernel = tuple([int(size) for size in weight.shape[2:-1]])  # tensors under `jit.trace`
     stride, dilation = (
         per_axis(op, "stride", stride, rank),
         per_axis(op, "dilation", dilation, rank),

@@ -33,6 +33,8 @@ def unfold(
         torch.Size([1, 12, 4, 2])
     """
     check_rank("unfold", input, (3, 4))
+    if input.ndim == 4:  # the TorchScript exporter assumes a batch axis
+        return unfold(input.unsqueeze(0), kernel_size, dilation, padding, stride).squeeze(0)
     window = kernel, spacing, margin, _ = _window("unfold", kernel_size, dilation, padding, stride)
     check_kernel_fits("unfold", input, [2 * width for width in margin], kernel, spacing)
     return join(*[F.unfold(part, *window) for part in parts(input)])
@@ -49,6 +51,13 @@ def fold(
 ) -> Pair:
     """The adjoint of `unfold`: `(N, C K, L, 2)` to `(N, C, H, W, 2)`. Overlaps add up."""
     check_rank("fold", input, (2, 3))
-    size = per_axis("fold", "output_size", output_size, 2)
-    window = _window("fold", kernel_size, dilation, padding, stride)
-    return join(*[F.fold(part, size, *window) for part in parts(widen(input))]).to(input.dtype)
+    if input.ndim == 3:
+        return fold(
+            input.unsqueeze(0), output_size, kernel_size, dilation, padding, stride
+        ).squeeze(0)
+    height, width = per_axis("fold", "output_size", output_size, 2)
+    kernel, spacing, (top, left), steps = _window("fold", kernel_size, dilation, padding, stride)
+    # Cropped afterwards, since the TorchScript exporter mixes up the two paddings.
+    padded = height + 2 * top, width + 2 * left
+    image = join(*[F.fold(part, padded, kernel, spacing, 0, steps) for part in parts(widen(input))])
+    return image[:, :, top : top + height, left : left + width].to(input.dtype)

@@ -15,7 +15,7 @@ from ..._core.checks import (
     check_same_dtype,
     logical_shape,
 )
-from ..._core.layout import on_channels
+from ..._core.layout import move_axis, on_channels, split_axis
 from ..._core.operation import operation
 from ..._core.precision import widen
 from ..._core.types import Ints, Pair, RealTensor
@@ -96,9 +96,9 @@ def pixel_shuffle(input: Pair, upscale_factor: int) -> Pair:
     check_counts("pixel_shuffle", upscale_factor=r)
     _check_image("pixel_shuffle", input)
     check_divisible("pixel_shuffle", "channels", input.shape[-4], "upscale_factor ** 2", r * r)
-    x = input.unflatten(-4, (input.shape[-4] // (r * r), r, r))  # C, r, r, H, W, 2
-    x = x.movedim((-3, -5, -2, -4, -6), (-6, -5, -4, -3, -2))  # H, r, W, r, C, 2
-    return x.flatten(-6, -5).flatten(-4, -3).movedim(-2, -4)
+    x = split_axis(input, -4, (input.shape[-4] // (r * r), r, r))  # C, r, r, H, W, 2
+    x = move_axis(x, (-3, -5, -2, -4, -6), (-6, -5, -4, -3, -2))  # H, r, W, r, C, 2
+    return move_axis(x.flatten(-6, -5).flatten(-4, -3), -2, -4)
 
 
 @operation
@@ -110,6 +110,7 @@ def pixel_unshuffle(input: Pair, downscale_factor: int) -> Pair:
     height, width = input.shape[-3:-1]
     check_divisible("pixel_unshuffle", "height", height, "downscale_factor", r)
     check_divisible("pixel_unshuffle", "width", width, "downscale_factor", r)
-    x = input.unflatten(-2, (width // r, r)).unflatten(-4, (height // r, r))  # C, H, r, W, r, 2
-    x = x.movedim((-5, -3, -6, -4, -2), (-6, -5, -4, -3, -2))  # H, W, C, r, r, 2
-    return x.flatten(-4, -2).movedim(-2, -4)
+    x = split_axis(input, -2, (width // r, r))
+    x = split_axis(x, -4, (height // r, r))  # C, H, r, W, r, 2
+    x = move_axis(x, (-5, -3, -6, -4, -2), (-6, -5, -4, -3, -2))  # H, W, C, r, r, 2
+    return move_axis(x.flatten(-4, -2), -2, -4)

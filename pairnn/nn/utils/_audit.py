@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from ..._core.checks import check_module, check_pair
 from ..._core.trees import leaves, map_tensors
 from .._activation import Split
-from .._base import Layer
+from .._base import Layer, as_module
 from ._findings import Finding, advise, label
 from ._follower import Follower
+from ._probe import could_be_pair
 
 _CONSTRAINTS = {"SpectralNorm": ("spectral_norm",) * 2, "Orthogonal": ("orthogonal", "unitary")}
 
@@ -47,15 +47,22 @@ def _mark_inputs(
         )
     for index, (value, is_pair) in enumerate(zip(inputs, flags, strict=True)):
         for x in leaves(value):
-            if is_pair and (x.is_floating_point() or x.is_complex()):
-                check_pair("audit with pair_input=True", f"example[{index}]", x)
+            if is_pair and x.is_floating_point() and not could_be_pair(x):
+                raise ValueError(
+                    f"audit: example[{index}] has shape {tuple(x.shape)}, so it is no pair tensor. "
+                    "If the model takes real values there, say so: pass pair_input=False, or one "
+                    "flag for each input, such as pair_input=(True, False)."
+                )
             follower.mark(x, is_pair)
 
 
 def audit(
-    model: nn.Module, example: Tensor | tuple[Any, ...], *, pair_input: bool | Sequence[bool] = True
+    model: Callable[..., Any],
+    example: Tensor | tuple[Any, ...],
+    *,
+    pair_input: bool | Sequence[bool] = True,
 ) -> list[Finding]:
-    """Find the stock operations in `model` that silently treat pair tensors wrongly.
+    """Find the stock operations in a module or function that silently mistreat pair tensors.
 
     It runs `model(example)` once (`model(*example)` for a tuple) and follows the pair tensors: the
     floating-point inputs that `pair_input` names (all, none, or a flag for each), what pairnn
@@ -72,7 +79,7 @@ def audit(
         ...     print(finding.module, "->", finding.fix)
         1 (Dropout) -> pairnn.nn.Dropout (or Dropout1d, 2d, 3d)
     """
-    check_module("audit", model=model)
+    model = as_module("audit", model)
     given = example if type(example) is tuple else (example,)
     inputs = map_tensors(lambda x: x.detach().clone(), given)
     follower = Follower()

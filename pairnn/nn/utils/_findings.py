@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 _TORCH, _PAIRNN = Path(torch.__file__).parent, Path(__file__).parents[2]
+_OWN = Path(__file__).parent, _PAIRNN / "_core"
 
 
 @dataclass(frozen=True)
@@ -43,16 +44,12 @@ def label(path: str, module: nn.Module) -> str:
 def _callers() -> list[tuple[Path, int | None]]:
     """The calls that led here, the innermost first, without torch's and the audit's own."""
     frames = [(Path(frame.filename), frame.lineno) for frame in traceback.extract_stack()][::-1]
-    return [
-        f
-        for f in frames
-        if not f[0].is_relative_to(_TORCH) and f[0].parent != Path(__file__).parent
-    ]
+    return [f for f in frames if not f[0].is_relative_to(_TORCH) and f[0].parent not in _OWN]
 
 
 def called_by_a_layer() -> bool:
     """Whether pairnn's own layers make the current call. They address the pair axis on purpose."""
-    return _callers()[0][0].is_relative_to(_PAIRNN / "nn")
+    return any(_callers()[0][0].is_relative_to(_PAIRNN / name) for name in ("nn", "_view"))
 
 
 def source() -> str:

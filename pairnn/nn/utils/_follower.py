@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import inspect
 import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from ..._core.operation import observers
+from ..._core.interception import Interceptor, name_of
 from ..._core.trees import leaves
+from ..._core.types import Holds
+from ..._core.view import Complex
 from ._findings import Finding, advise, called_by_a_layer, label, source
 from ._probe import Probe, could_be_pair, holds_numbers
 
@@ -25,26 +25,14 @@ _SELECTING = re.compile(r"getitem|select|unbind|narrow|split|chunk")
 _BUILDING = re.compile(r"stack|cat|permute|movedim|transpose|view|reshape|unflatten")
 _NO_OP = re.compile(r"conj(_physical)?|real")  # on a float tensor, so no probe would notice
 _NORM = re.compile(r"(linalg_)?(vector_)?norm")
+# Where `dim` comes, in the calls that may change nothing when it names the pair axis.
+_DIM_AT = {"roll": 2, "split": 2, "chunk": 2, "squeeze": 1, "narrow": 1, "index_select": 1}
 _WHOLE_PARTS = (slice(None), slice(1), slice(0, 1), slice(1, 2))
 
 
 def _name(function: Callable[..., Any]) -> str:
-    name = function.__name__
-    if name == "__get__":  # a property, such as .mT
-        name = function.__self__.__name__  # type: ignore[attr-defined]
+    name = name_of(function)
     return re.sub(r"^__[ir](add|sub|mul|truediv|pow|matmul)__$", r"\1", name).strip("_")
-
-
-def _returns_pairs(call: inspect.BoundArguments, result: Any) -> list[bool]:
-    """For each tensor that an operation returned, whether its signature calls it a pair."""
-    declared = call.signature.return_annotation
-    if not isinstance(result, Tensor):
-        fields = getattr(type(result), "__annotations__", None)  # of a named tuple
-        declared = str(fields) if fields else declared.partition("tuple[")[2] or declared
-    meanings = {"Pair": True, "PairOrReal": call.arguments.get("pair_input", False)}
-    words = re.findall(r"PairOrReal|Pair|Tensor", declared) or ["Tensor"]
-    count = len(leaves(result))
-    return [meanings.get(words[min(index, len(words) - 1)], False) for index in range(count)]
 
 
 def _slices_the_pair_axis(index: Any) -> bool:
@@ -54,30 +42,33 @@ def _slices_the_pair_axis(index: Any) -> bool:
     return isinstance(index[-1], slice) and index[-1] not in _WHOLE_PARTS
 
 
-def _is_square(name: str, args: Any) -> bool:
+def _names_the_pair_axis(args: Any, kwargs: Any, position: int) -> bool | None:
+    """Whether the call's dims include the last one, or None if it gives no dims."""
+    dims = kwargs.get("dim", kwargs.get("dims", args[position] if len(args) > position else None))
+    return None if dims is None else any(d in (-1, args[0].ndim - 1) for d in leaves(dims, int))
+
+
+def _is_product(name: str, args: Any) -> bool:
     exponent = args[1] if name == "pow" and len(args) > 1 and not isinstance(args[1], Tensor) else 0
-    return name == "square" or exponent == 2 or (name == "mul" and args[0] is args[-1])
+    return name in ("square", "mul") or exponent == 2
 
 
-def _sums_the_parts(name: str, args: Any, kwargs: Any) -> bool:
-    dim = kwargs.get("dim", args[1] if len(args) > 1 else None)
-    return name == "sum" and dim in (-1, args[0].ndim - 1)
-
-
-class Follower(TorchFunctionMode):
+class Follower(Interceptor):
     """Knows which tensors are pairs, and collects the calls that mistreat them."""
+
+    enters_layers = True
 
     def __init__(self) -> None:
         super().__init__()
         self.findings: list[Finding] = []
         self.pairs = WeakIdKeyDictionary()  # True for a pair, False for a real; absent if unknown
         self.declared_real = WeakIdKeyDictionary()  # results such as those of `abs`, untouched
-        self.squares = WeakIdKeyDictionary()  # x * x, with the finding that .sum(-1) takes back
+        self.constants = WeakIdKeyDictionary()  # torch.ones and the like, by the maker's name
+        self.products = WeakIdKeyDictionary()  # x * y, with the finding that .sum(-1) takes back
         # The model's own tensors that could be pairs, and what comes of them alone, each with the
         # findings that count if it is ever used as a pair.
         self.doubts = WeakIdKeyDictionary()
         self.modules: list[tuple[str, nn.Module, bool]] = []  # path, module, was given a pair
-        self.inside_operation = False
 
     def mark(self, result: Any, is_pair: bool) -> None:
         for x in leaves(result):
@@ -87,68 +78,86 @@ class Follower(TorchFunctionMode):
         path, module, _ = self.modules[-1]
         return Finding(name, label(path, module), source(), *(advice or advise(name)))
 
-    def observe(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    def intercept(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if hasattr(function, "meanings"):
+            return self._run_operation(function, args, kwargs)
+        result, name = function(*args, **kwargs), _name(function)
+        if leaves((args, kwargs), Complex) and name != "view_as_real":
+            self.mark(result, False)  # the view is right by itself, and its floats are real
+        else:
+            self._follow(name, function, args, kwargs, result)
+        return result
+
+    def _run_operation(self, function: Any, args: Any, kwargs: Any) -> Any:
         """Run a pairnn operation, whose signature says what is a pair."""
-        if self.inside_operation:
-            return function(*args, **kwargs)
-        self.inside_operation = True
-        try:
-            call = inspect.signature(function).bind(*args, **kwargs)
-            call.apply_defaults()
-            self._judge_arguments(function.__name__, call)
-            result = function(*args, **kwargs)
-            for x, is_pair in zip(leaves(result), _returns_pairs(call, result), strict=True):
-                self.mark(x, is_pair)
-                if not is_pair:
-                    self.declared_real[x] = True
-            return result
-        finally:
-            self.inside_operation = False
+        meanings, name = function.meanings, function.__name__
+        pairs = meanings.pairs(args, kwargs)
+        for key, value in meanings.bind(args, kwargs).items():
+            for x in meanings.select(pairs, key, value):
+                self._judge_as_pair(name, key, x)
+            if any(self.pairs.get(x, False) for x in meanings.select((Holds.REALS,), key, value)):
+                problem = f"`{key}` is a pair, and its parts are taken for real values"
+                self.findings.append(self.finding(name, (problem, "an operation on pairs")))
+        result = function(*args, **kwargs)
+        returned = WeakIdKeyDictionary((x, True) for x in meanings.select(pairs, "return", result))
+        for x in leaves(result):
+            self.mark(x, x in returned)
+            if x not in returned and x.is_floating_point():
+                self.declared_real[x] = True
+        return result
 
-    def _judge_arguments(self, name: str, call: inspect.BoundArguments) -> None:
-        for key, value in call.arguments.items():
-            words = re.findall(r"\w+", str(call.signature.parameters[key].annotation))
-            for x in leaves(value):
-                if "Pair" in words:
-                    self.findings += self.doubts.get(x, [])
-                if "Pair" in words and x in self.declared_real:
-                    problem = f"`{key}` is real, and its last axis of size 2 is taken for the parts"
-                    self.findings.append(
-                        self.finding(name, (problem, "a real layer, or from_real"))
-                    )
-                elif "RealTensor" in words and self.pairs.get(x, False):
-                    problem = f"`{key}` is a pair, and its parts are taken for real values"
-                    self.findings.append(self.finding(name, (problem, "an operation on pairs")))
+    def _judge_as_pair(self, name: str, key: str, x: Tensor) -> None:
+        self.findings += self.doubts.get(x, [])
+        if x in self.declared_real:
+            problem = f"`{key}` is real, and its last axis of size 2 is taken for the parts"
+            self.findings.append(self.finding(name, (problem, "a real layer, or from_real")))
+        elif x in self.constants and could_be_pair(x) and x[..., 1].any():
+            maker = self.constants[x].removeprefix("new_")
+            problem = f"`{key}` comes from torch.{maker}, which fills the imaginary parts too"
+            self.findings.append(self.finding(name, (problem, f"pairnn.{maker}")))
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        result = func(*args, **kwargs)
-        if self.inside_operation:
-            return result
-        name = _name(func)
+    def _follow(self, name: str, function: Any, args: Any, kwargs: Any, result: Any) -> None:
+        """Note what a stock call has made of its arguments."""
         changed = args[0] if name == "setitem" else result
         if not any(map(holds_numbers, leaves(changed))):
-            return result
-        given = [x for x in leaves((args, kwargs)) if holds_numbers(x)]
+            return
+        used = args[:1] if name in ("to", "type_as") else (args, kwargs)  # the other lends a dtype
+        given = [x for x in leaves(used) if holds_numbers(x)]
         known = [self.pairs[x] for x in given if x in self.pairs]
+        self._follow_constants(name, given, changed)
         if name == "view_as_real" or _CONSTANT.fullmatch(name):
             self.mark(result, name == "view_as_real")
-        elif given and given[0] in self.squares and _sums_the_parts(name, args, kwargs):
-            self.findings = [f for f in self.findings if f is not self.squares[given[0]]]
-            self.mark(result, False)  # |z|^2, by hand
+        elif name in ("sum", "mean") and given[0] in self.products:
+            over_parts = _names_the_pair_axis(args, kwargs, 1) is not False
+            self.mark(result, not over_parts)
+            if over_parts:  # |z|^2 or Re(z conj(w)), by hand
+                self.findings = [f for f in self.findings if f is not self.products[given[0]]]
+            else:
+                self.products[result] = self.products[given[0]]
         elif any(known):
-            is_pair, findings = self._judge(name, func, args, kwargs)
+            is_pair, findings = self._judge(name, function, args, kwargs)
             self.findings += findings
             self.mark(changed, is_pair)
-            if findings and _is_square(name, args):
-                self.squares[result] = findings[0]
-        elif known and name != "setitem" and not _BUILDING.fullmatch(name):
-            self.mark(result, False)  # the building ones may be making a pair by hand
-        elif self._only_state(given) and not _BUILDING.fullmatch(name):
-            is_pair, findings = self._judge(name, func, args, kwargs)
+            if findings and _is_product(name, args):
+                self.products[result] = findings[0]
+        elif _BUILDING.fullmatch(name):
+            return  # it may be making a pair by hand
+        elif known and name != "setitem":
+            self.mark(result, False)
+        elif self._only_state(given):
+            is_pair, findings = self._judge(name, function, args, kwargs)
             for x in filter(could_be_pair, leaves(changed) if is_pair else ()):
                 self.doubts[x] = [f for y in given for f in self.doubts.get(y, [])] + findings
-        return result
+
+    def _follow_constants(self, name: str, given: list[Tensor], changed: Any) -> None:
+        """A real constant stays one until it meets other values, or is arranged by hand."""
+        makers = [self.constants.get(x) for x in given]
+        by_hand = name in ("setitem", "stack", "cat")
+        maker = makers[0] if makers and all(makers) and not by_hand else None
+        for x in leaves(changed):
+            self.constants.pop(x, None)
+            if maker or _CONSTANT.fullmatch(name):
+                self.constants[x] = name if _CONSTANT.fullmatch(name) else maker
 
     def _only_state(self, given: list[Tensor]) -> bool:
         with_axes = [x for x in given if x.ndim > 0]
@@ -163,6 +172,10 @@ class Follower(TorchFunctionMode):
         misplaced = name in ("getitem", "setitem") and _slices_the_pair_axis(args[1])
         if _SELECTING.fullmatch(name) and not misplaced and probe.selects_one_part():
             return False, []
+        if name == "permute" and not probe.is_complex_linear():
+            return False, []  # it has to list the pair axis, so moving that one is no oversight
+        if name in _DIM_AT and args:
+            misplaced = bool(_names_the_pair_axis(args, kwargs, _DIM_AT[name]))
         if _NORM.fullmatch(name) and probe.ignores_phase():
             return False, []
         if _SPLIT.fullmatch(name) or _NEUTRAL.fullmatch(name) or called_by_a_layer():
@@ -200,7 +213,5 @@ class Follower(TorchFunctionMode):
             for module in paths:
                 stack.enter_context(module.register_forward_pre_hook(enter, prepend=True))
                 stack.enter_context(module.register_forward_hook(leave))
-            observers.append(self.observe)
-            stack.callback(observers.pop)
             stack.enter_context(self)
             yield

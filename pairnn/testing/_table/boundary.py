@@ -24,6 +24,11 @@ def _from_channels(x: Tensor, dim: int = 1) -> Tensor:
     return torch.complex(x[0::2], x[1::2]).movedim(0, dim)
 
 
+def _through_the_view(x: Tensor) -> Tensor:
+    z = pairnn.as_complex(x)
+    return pairnn.from_complex(1j * z * z.conj() + z / 2)
+
+
 RECORDS = [
     Record(
         "from_complex",
@@ -40,6 +45,7 @@ RECORDS = [
         _SHAPES,
         gaps={"real_only": _NEEDS_COMPLEX},
     ),
+    Record("as_complex", _through_the_view, lambda z: 1j * z * z.conj() + z / 2, _SHAPES),
     Record(
         "from_real",
         pairnn.from_real,

@@ -1,0 +1,183 @@
+"""The parts of torch that never ask `__torch_function__`, made to ask while a model runs on pairs.
+
+They are `autograd.Function`, TorchScript functions, `vmap` and checkpointing. torch offers no hook
+for any of them, so their entry points are replaced for the length of the call. On other threads,
+and outside `OnPairs`, each replacement calls the original. tests/test_view.py pins the names.
+"""
+
+from __future__ import annotations
+
+import inspect
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import Tensor
+from torch._functorch import vmap
+from torch.autograd import Function
+from torch.utils import checkpoint
+
+from .._core.view import Complex, is_complex, view_of
+from .._tensor.boundary import from_complex
+from .routing import OnPairs, is_on_pairs
+
+
+def _unwrap(values: Any) -> tuple[list[Any], list[bool]]:
+    flags = [is_complex(x) for x in values]
+    return [from_complex(x) if flag else x for x, flag in zip(values, flags, strict=True)], flags
+
+
+def _wrap(values: Any, flags: list[bool]) -> tuple[Any, ...]:
+    pairs = zip(values, flags, strict=True)
+    return tuple(view_of(x) if flag and x is not None else x for x, flag in pairs)
+
+
+class _Context:
+    """The `ctx` of a user's Function, which speaks of complex tensors where torch's has pairs."""
+
+    def __init__(self, ctx: Any) -> None:
+        vars(self)["_ctx"] = ctx
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("mark_dirty", "mark_non_differentiable"):
+            return lambda *tensors: getattr(self._ctx, name)(*_unwrap(tensors)[0])
+        return getattr(self._ctx, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._ctx, name, value)
+
+    def save_for_backward(self, *tensors: Tensor | None) -> None:
+        pairs, self._ctx.saved_complex = _unwrap(tensors)
+        self._ctx.save_for_backward(*pairs)
+
+    @property
+    def saved_tensors(self) -> tuple[Any, ...]:
+        return _wrap(self._ctx.saved_tensors, self._ctx.saved_complex)
+
+    @property
+    def needs_input_grad(self) -> tuple[bool, ...]:
+        return self._ctx.needs_input_grad[1:]
+
+
+class _Call:
+    """One call of a user's Function, and which of its arguments and results are complex."""
+
+    def __init__(self, function: Any, takes: list[bool]) -> None:
+        self.function, self.takes, self.gives, self.single = function, takes, list[bool](), False
+
+
+class _OnPairs(Function):
+    """A user's Function, between pairs. Both of its passes run as complex code."""
+
+    @staticmethod
+    def forward(ctx: Any, call: _Call, *pairs: Any) -> tuple[Any, ...]:
+        function, context, args = call.function, _Context(ctx), _wrap(pairs, call.takes)
+        ctx.user_call, ctx.saved_complex = call, []
+        if function.setup_context is Function.setup_context:
+            result = function.forward(context, *args)
+        else:
+            result = function.forward(*args)
+            function.setup_context(context, args, result)
+        call.single = not isinstance(result, tuple)
+        outputs, call.gives = _unwrap([result] if call.single else result)
+        # Autograd forbids in-place changes to a view made in a Function, but not to an alias.
+        known = [*pairs, *(ctx.to_save or ()), *(ctx.non_differentiable or ())]
+        return tuple(
+            x.detach() if flag and not any(x is y for y in known) else x
+            for x, flag in zip(outputs, call.gives, strict=True)
+        )
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
+        call, context = ctx.user_call, _Context(ctx)
+        defines_vjp = call.function.vjp is not Function.vjp
+        with running():
+            backward = call.function.vjp if defines_vjp else call.function.backward
+            result = backward(context, *_wrap(grads, call.gives))
+            results = list(result) if isinstance(result, tuple) else [result]
+            for index, takes_complex in enumerate(call.takes):
+                if results[index] is not None and takes_complex != is_complex(results[index]):
+                    results[index] = results[index] + 0j if takes_complex else results[index].real
+        return None, *_unwrap(results)[0]
+
+
+def _apply(original: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if function is _OnPairs or torch._C._are_functorch_transforms_active():
+        return original.__get__(None, function)(*args, **kwargs)
+    if function.setup_context is not Function.setup_context:
+        bound = inspect.signature(function.forward).bind(*args, **kwargs)
+        bound.apply_defaults()
+        args, kwargs = bound.args, bound.kwargs
+    pairs, flags = _unwrap(args)
+    call = _Call(function, flags)
+    outputs = _wrap(_OnPairs.apply(call, *pairs, **kwargs), call.gives)
+    return outputs[0] if call.single else outputs
+
+
+def _script(original: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A scripted function keeps its Python source, for torch's own compiler."""
+    source = getattr(function, "_torchdynamo_inline", None)
+    return original(function, *args, **kwargs) if source is None else source(*args, **kwargs)
+
+
+def _add_batch_dim(original: Any, x: Tensor, dim: int, level: int) -> Tensor:
+    if not is_complex(x):
+        return original(x, dim, level)
+    return view_of(original(from_complex(x), dim, level))
+
+
+def _remove_batch_dim(original: Any, x: Tensor, level: int, size: int, dim: int) -> Tensor:
+    if not isinstance(x, Complex):
+        return original(x, level, size, dim)
+    return view_of(original(from_complex(x), level, size, dim % (x.ndim + 1)))
+
+
+def _checkpoint_frame(original: Any, recompute: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return original(running()(recompute), *args, **kwargs)
+
+
+def _bridge(owner: Any, name: str, ours: Callable[..., Any]) -> Any:
+    original = inspect.getattr_static(owner, name)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if is_on_pairs():
+            return ours(original, *args, **kwargs)
+        if owner is Function:
+            return original.__get__(None, args[0])(*args[1:], **kwargs)
+        return original(*args, **kwargs)
+
+    return mock.patch.object(owner, name, classmethod(call) if owner is Function else call)
+
+
+_BRIDGES = (
+    _bridge(Function, "apply", _apply),
+    _bridge(torch.jit.ScriptFunction, "__call__", _script),
+    _bridge(vmap, "_add_batch_dim", _add_batch_dim),
+    _bridge(vmap, "_remove_batch_dim", _remove_batch_dim),
+    _bridge(checkpoint, "_CheckpointFrame", _checkpoint_frame),
+)
+_lock, _installed = threading.Lock(), ExitStack()
+_users: list[None] = []
+
+
+@contextmanager
+def running() -> Iterator[None]:
+    """A block in which complex code runs on pairs."""
+    if is_on_pairs():
+        yield
+        return
+    with _lock:
+        for bridge in () if _users else _BRIDGES:
+            _installed.enter_context(bridge)
+        _users.append(None)
+    try:
+        with OnPairs():
+            yield
+    finally:
+        with _lock:
+            _users.pop()
+            if not _users:
+                _installed.close()

@@ -1,0 +1,226 @@
+"""Rules for what works element by element."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._core.layout import move_axis
+from .._core.view import is_complex, pair_of, view_of
+from .._tensor import arithmetic, boundary, elementary, modulus, pointwise
+from .kinds import (
+    by_function,
+    composite,
+    composites,
+    of_parts,
+    ours,
+    overwriting,
+    primitive,
+    register,
+    updating,
+)
+from .operands import part_dtype, promoted, viewed, write
+from .routing import RULES, holds_complex
+
+ours(arithmetic, "addcmul addcdiv reciprocal")
+ours(elementary, "exp log log1p sqrt sin cos tan sinh cosh tanh sigmoid")
+ours(modulus, "abs angle sgn")
+ours(pointwise, "isfinite allclose round")
+ours(boundary, "complex polar")
+register("absolute Tensor.__abs__", by_function(modulus.abs))
+register("conj_physical", by_function(arithmetic.conj))
+register("pow Tensor.__pow__", by_function(elementary.pow))
+
+_sum, _difference = by_function(arithmetic.add), by_function(arithmetic.sub)
+register("add Tensor.__add__ Tensor.__radd__", _sum, in_place=partial(updating, _sum))
+register("sub subtract Tensor.__sub__", _difference, in_place=partial(updating, _difference))
+_product, _quotient = by_function(arithmetic.mul), by_function(arithmetic.div)
+
+
+def _with_real(z: Tensor, r: Any) -> tuple[Tensor, Any]:
+    """A complex and a real operand, so that the real one can act on both parts."""
+    dtype = part_dtype([z, r])
+    if not isinstance(r, Tensor):
+        return promoted(z, dtype), r
+    return promoted(z, dtype), r.to(dtype).unsqueeze(-1) if r.ndim > 0 else r.to(dtype)
+
+
+def _is_real(x: Any) -> bool:
+    return isinstance(x, (Tensor, int, float, torch.SymInt, torch.SymFloat)) and not is_complex(x)
+
+
+@primitive("mul multiply Tensor.__mul__ Tensor.__rmul__")
+def _mul(input: Any, other: Any) -> Tensor:
+    for z, r in ((input, other), (other, input)):
+        if is_complex(z) and _is_real(r):
+            return view_of(torch.mul(*_with_real(z, r)))
+    return _product(input, other)
+
+
+@primitive("div divide true_divide Tensor.__truediv__")
+def _div(input: Any, other: Any, *, rounding_mode: None = None) -> Any:
+    if rounding_mode is not None:
+        return NotImplemented
+    if is_complex(input) and _is_real(other):
+        return view_of(torch.div(*_with_real(input, other)))
+    return _quotient(input, other)
+
+
+for _operator, _name in {"iadd": "add_", "isub": "sub_", "imul": "mul_", "ipow": "pow_"}.items():
+    register(f"Tensor.__{_operator}__", RULES[getattr(Tensor, _name)])
+register("Tensor.__itruediv__ Tensor.__idiv__", partial(overwriting, _div))
+
+
+@primitive("neg negative Tensor.__neg__")
+def _negative(input: Tensor) -> Tensor:
+    return view_of(-pair_of(viewed(input)))
+
+
+@primitive("conj")
+def _conjugate(input: Tensor) -> Tensor:
+    z = viewed(input)
+    return view_of(z.stored, not z.conjugated)
+
+
+@primitive("resolve_conj resolve_neg")
+def _resolved(input: Tensor) -> Tensor:
+    z = viewed(input)
+    return view_of(pair_of(z)) if z.conjugated else input
+
+
+@primitive("view_as_real")
+def _as_real(input: Tensor) -> Tensor:
+    return pair_of(viewed(input))
+
+
+@primitive("view_as_complex", makes=True)
+def _as_complex(input: Tensor) -> Tensor:
+    return boundary.as_complex(input)
+
+
+for _index, _name in enumerate(("real", "imag")):
+    register(_name, lambda input, index=_index: pair_of(viewed(input)).select(-1, index))
+
+
+_where = by_function(pointwise.where)
+RULES[torch.where] = _where
+register("Tensor.where", lambda input, condition, other: _where(condition, input, other))
+register("Tensor.fill_", lambda input, value: write(input, value))
+register("zero_", lambda input: write(input, 0))
+of_parts("isnan", lambda a, b: a.isnan() | b.isnan())
+of_parts("isinf", lambda a, b: a.isinf() | b.isinf())
+of_parts("isreal", lambda a, b: b == 0)
+
+
+@primitive("nan_to_num")
+def _nan_to_num(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    return view_of(pair_of(viewed(input)).nan_to_num(*args, **kwargs))
+
+
+@primitive("eq Tensor.__eq__")
+def _equals(input: Tensor, other: Any) -> Tensor:
+    dtype = part_dtype([input, other])
+    same = move_axis(promoted(input, dtype) == promoted(other, dtype, input.device), -1, 0)
+    return same[0] & same[1]
+
+
+def _of_truth(function: Any) -> Any:
+    """For a function that asks only whether values are zero."""
+    return lambda *args, **kwargs: function(
+        *[x != 0 if holds_complex([x]) else x for x in args], **kwargs
+    )
+
+
+for _name in ("not", "and", "or", "xor"):
+    composite(f"logical_{_name}")(_of_truth(getattr(torch, f"logical_{_name}")))
+for _name in ("all", "any", "nonzero", "nonzero_static", "argwhere", "count_nonzero"):
+    composite(_name)(_of_truth(getattr(torch, _name)))
+
+
+@composite("isclose")
+def _is_close(
+    input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    distance = (input - other).abs()
+    close = (input == other) | (distance.isfinite() & (distance <= atol + rtol * other.abs()))
+    return close | (input.isnan() & other.isnan()) if equal_nan else close
+
+
+def _roots(z: Tensor) -> tuple[Tensor, Tensor]:
+    """sqrt(1 - z) and sqrt(1 + z), from which Kahan's formulas keep digits and branch cuts."""
+    return torch.complex(1 - z.real, -z.imag).sqrt(), torch.complex(1 + z.real, z.imag).sqrt()
+
+
+def _times_i(z: Tensor, sign: int = 1) -> Tensor:
+    return torch.complex(-sign * z.imag, sign * z.real)  # `1j * z` would lose the sign of a zero
+
+
+@composite("asin arcsin")
+def _asin(input: Tensor) -> Tensor:
+    p, q = _roots(input)
+    return torch.complex(torch.atan2(input.real, (p * q).real), (p.conj() * q).imag.asinh())
+
+
+@composite("acos arccos")
+def _acos(input: Tensor) -> Tensor:
+    p, q = _roots(input)
+    return torch.complex(2 * torch.atan2(p.real, q.real), (q.conj() * p).imag.asinh())
+
+
+@composite("acosh arccosh")
+def _acosh(input: Tensor) -> Tensor:
+    p, q = torch.complex(input.real - 1, input.imag).sqrt(), _roots(input)[1]
+    return torch.complex((p.conj() * q).real.asinh(), 2 * torch.atan2(p.imag, q.real))
+
+
+@composite("expm1 special.expm1")
+def _expm1(input: Tensor) -> Tensor:
+    a, b = input.real, input.imag
+    return torch.complex(a.expm1() * b.cos() - 2 * (b / 2).sin().square(), a.exp() * b.sin())
+
+
+@composite("sinc special.sinc")
+def _sinc(input: Tensor) -> Tensor:
+    zero = input == 0
+    angle = math.pi * input.masked_fill(zero, 1)
+    return (angle.sin() / angle).masked_fill(zero, 1)
+
+
+@composite("masked_fill")
+def _masked_fill(input: Tensor, mask: Tensor, value: Any) -> Any:
+    return torch.where(mask, value, input).to(input.dtype) if input.is_complex() else NotImplemented
+
+
+composites(
+    {
+        "rsub Tensor.__rsub__": lambda input, other, *, alpha=1: torch.add(-alpha * input, other),
+        "Tensor.__rtruediv__ Tensor.__rdiv__": lambda input, other: input.reciprocal() * other,
+        "Tensor.__rpow__": lambda input, other: torch.pow(other, input),
+        "ne not_equal Tensor.__ne__": lambda input, other: ~input.eq(other),
+        "equal": lambda input, other: input.shape == other.shape and bool(input.eq(other).all()),
+        "fill": lambda input, value: input.clone().fill_(value),
+        "square": lambda input: input * input,
+        "rsqrt": lambda input: input.sqrt().reciprocal(),
+        "exp2 special.exp2": lambda input: (math.log(2) * input).exp(),
+        "log2": lambda input: input.log() / math.log(2),
+        "log10": lambda input: input.log() / math.log(10),
+        "ldexp": lambda input, other: input * 2.0**other,
+        "lerp": lambda input, end, weight: input + weight * (end - input),
+        "asinh arcsinh": lambda input: _times_i(_times_i(input).asin(), -1),
+        "atanh arctanh": lambda input: (input.log1p() - (-input).log1p()) / 2,
+        "atan arctan": lambda input: _times_i(_times_i(input).atanh(), -1),
+        "logaddexp": lambda input, other: torch.stack(
+            torch.broadcast_tensors(input, other)
+        ).logsumexp(0),
+        "special.expit": lambda input: input.sigmoid(),
+        "F.softsign": lambda input: input / (1 + input.abs()),
+        "F.tanhshrink": lambda input: input - input.tanh(),
+        "F.silu": lambda input, inplace=False: (
+            NotImplemented if inplace else input * input.sigmoid()
+        ),
+    }
+)

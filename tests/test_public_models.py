@@ -1,0 +1,21 @@
+"""Public packages' models, unmodified, through `from_native`."""
+
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+MODELS = runpy.run_path(str(ROOT / "benchmarks" / "public_models.py"))["MODELS"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("field", sorted({model.field for model in MODELS}))
+def test_they_are_right_in_eager_mode_compiled_and_in_onnx_runtime(field):
+    # In a process of its own, since importing these packages changes torch's global settings.
+    names = [model.name for model in MODELS if model.field == field]
+    command = [sys.executable, "-m", "benchmarks.public", "--check", *names]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
