@@ -8,7 +8,7 @@ BIN := $(VENV)/bin
 CPP := $(wildcard pairnn/_kernels/csrc/*)
 PYTEST := $(BIN)/python -m pytest -q -n 2 --dist worksteal --device $(DEVICE)
 
-.PHONY: kernels demo test test-slow sanitize sweep lint bench native docs notebooks
+.PHONY: kernels demo test test-slow triton sanitize sweep lint bench native docs notebooks
 
 demo: $(VENV)/.base  ## train a complex network on a measured amplifier
 	$(BIN)/python -m pairnn demo
@@ -17,10 +17,15 @@ kernels:  ## rebuild the C++ in place; VARIANTS=avx2 builds one instruction set
 	$(PYTHON) pairnn/_kernels/build.py $(VARIANTS)
 
 test: $(VENV)/.test  ## the tests that need no data, compiler or network
-	$(PYTEST) -m "not slow and not sweep"
+	$(PYTEST) -m "not slow and not sweep and not triton"
 
 test-slow: $(VENV)/.public  ## compilers, exporters, several processes, the model zoo
 	$(PYTEST) -m slow
+
+# The interpreter replaces Triton's compiler for a whole process, so there are two.
+triton: $(VENV)/.test  ## Triton's kernels: run on DEVICE, and compiled for sm_80 and sm_90
+	TRITON_INTERPRET=$(if $(filter cpu,$(DEVICE)),1,0) $(PYTEST) -m triton -k "not test_triton_compile"
+	TRITON_INTERPRET=0 $(PYTEST) tests/test_triton_compile.py
 
 # In a copy, which leaves the ordinary libraries alone. It needs g++ on Linux.
 sanitize: $(VENV)/.test  ## the kernels' tests under AddressSanitizer and UBSan

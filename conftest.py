@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import pairnn
+from pairnn._kernels.gpu import trial
 
 
 def pytest_addoption(parser):
@@ -22,6 +23,15 @@ def pytest_configure(config):
 @pytest.fixture
 def device(request):
     return torch.device(request.config.getoption("--device"))
+
+
+@pytest.fixture
+def on_triton(device):
+    """Run the test on the Triton back end, where that can run."""
+    if not trial.INSTALLED or not (device.type == "cuda" or trial.INTERPRETED):
+        pytest.skip("needs Triton, with --device cuda or TRITON_INTERPRET=1")
+    with pairnn.backend("triton"):
+        yield
 
 
 @pytest.fixture(autouse=True)

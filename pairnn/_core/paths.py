@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from .checks import check_choice
 
-BACKENDS = ("auto", "cpu", "composed", "formula")
+BACKENDS = ("auto", "triton", "cpu", "composed", "formula")
 """From the fastest to the plainest. Choosing one leaves it and those after it."""
 
 # One entry for each open block. They are shared by all threads on purpose: autograd runs an
@@ -55,7 +55,9 @@ def backend(name: str) -> Iterator[None]:
     pass.
 
     Args:
-        name: `"auto"`, the best that can run here; `"cpu"`, pairnn's compiled kernels;
+        name: `"auto"`, the best that can run here; `"triton"`, pairnn's kernels for CUDA
+            tensors, which also take CPU tensors if Python was started with `TRITON_INTERPRET=1`;
+            `"cpu"`, pairnn's compiled kernels;
             `"composed"`, stock torch calls with hand-written backward passes; or `"formula"`,
             the plain formulas that the others are tested against.
 
@@ -75,6 +77,11 @@ def backend(name: str) -> Iterator[None]:
 def allows(name: str) -> bool:
     """Whether the innermost `backend` block leaves this back end to choose from."""
     return _backend_blocks[-1] <= BACKENDS.index(name)
+
+
+def is_forced(name: str) -> bool:
+    """Whether the innermost `backend` block names this very back end."""
+    return BACKENDS[_backend_blocks[-1]] == name
 
 
 def is_real_only() -> bool:

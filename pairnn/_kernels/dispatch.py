@@ -82,7 +82,8 @@ def kernel(
     def register(launcher: Callable[P, R]) -> Callable[P, R]:
         name = launcher.__name__.lstrip("_")
         _OPERATORS.define(name + torch.library.infer_schema(launcher, mutates_args=mutates))
-        _OPERATORS.impl(name, launcher, "CPU")
+        for device in ("CPU", "CUDA"):
+            _OPERATORS.impl(name, launcher, device)
         torch.library.register_fake(f"pairnn::{name}", fake, lib=_OPERATORS)
         operator = getattr(torch.ops.pairnn, name).default
 

@@ -29,10 +29,19 @@ def _axes(ndim: int, last: bool, pair: bool) -> tuple[int, ...]:
 
 
 def empty(
-    shape: Sequence[int], last: bool, pair: bool = True, dtype: torch.dtype = torch.float32
+    shape: Sequence[int],
+    last: bool,
+    pair: bool = True,
+    dtype: torch.dtype = torch.float32,
+    device: torch.device | str = "cpu",
 ) -> Tensor:
     """A new pair tensor in this order, or with `pair=False` one that has no pair axis."""
-    return torch.empty_permuted(shape, _axes(len(shape), last, pair), dtype=dtype, device="cpu")
+    return torch.empty_permuted(shape, _axes(len(shape), last, pair), dtype=dtype, device=device)
+
+
+def empty_as(x: Tensor, shape: Sequence[int], last: bool, pair: bool = True) -> Tensor:
+    """The same, with the dtype and device of `x`."""
+    return empty(shape, last, pair, x.dtype, x.device)
 
 
 def dense(x: Tensor, shape: Sequence[int], last: bool, pair: bool = True) -> Tensor:
@@ -43,7 +52,8 @@ def dense(x: Tensor, shape: Sequence[int], last: bool, pair: bool = True) -> Ten
     if x.is_contiguous():
         return x
     *outer, inner = x.stride()
-    if pair and inner == 1 and not any(n % 2 for n in (x.storage_offset(), *outer)):
+    whole = pair and inner == 1 and not any(n % 2 for n in (x.storage_offset(), *outer))
+    if whole and x.itemsize == 4:
         # torch copies several times faster when each pair is a single element.
         return x.detach().view(torch.int64).contiguous().view(x.dtype)
     return x.contiguous()
