@@ -137,7 +137,7 @@ class AveragePool(torch.autograd.Function):
     def backward(ctx: Any, grad: Pair) -> tuple[Tensor | None, ...]:
         if not use_kernel_backward(grad):
             return _through_linear(ctx, ctx.formula, grad)
-        options = *ctx.options, True
+        options: Any = *ctx.options, True
         return _average_pool(grad, ctx.sizes, *options), None, None, None
 
 
