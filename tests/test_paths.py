@@ -7,7 +7,13 @@ from torch.utils import checkpoint
 
 import pairnn
 import pairnn.nn as pnn
-from pairnn._core.paths import is_eager, is_real_only, use_complex_kernel, use_composed
+from pairnn._core.paths import (
+    is_cpu_compile,
+    is_eager,
+    is_real_only,
+    use_complex_kernel,
+    use_composed,
+)
 
 
 def test_transforms_close_the_fast_paths():
@@ -23,6 +29,18 @@ def test_transforms_close_the_fast_paths():
     with forward_ad.dual_level():
         look(forward_ad.make_dual(x, x))
     assert seen == [True, False, False, False]
+
+
+@pytest.mark.slow
+def test_compiling_is_told_from_exporting():
+    class Ask(torch.nn.Module):
+        def forward(self, x):
+            return x + is_cpu_compile(x)
+
+    x = torch.zeros(1)
+    assert torch.compile(Ask(), backend="eager", fullgraph=True)(x) == 1
+    for strict in (False, True):
+        assert torch.export.export(Ask(), (x,), strict=strict).module()(x) == 0
 
 
 def test_complex_kernels_serve_only_where_torch_has_them():
