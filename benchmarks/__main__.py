@@ -22,8 +22,10 @@ RACES = {
     "layers": [layers.convolutions, layers.nonlinear, layers.products_and_transforms],
     "tiny": [layers.tiny_calls],
     "inference": [networks.inference],
+    "converted": [networks.converted],
+    "compile": [networks.compiled],
 }
-REPORTS = {"memory": networks.memory, "growth": networks.growth, "compile": networks.compiled}
+REPORTS = {"memory": networks.memory, "growth": networks.growth}
 
 
 def _machine(s: Settings) -> str:

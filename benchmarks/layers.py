@@ -18,13 +18,13 @@ import pairnn
 import pairnn.nn as pnn
 
 from .libraries import ALL, LINEAR, NATIVE, PAIRNN, Function, Library, equalise, tensors_of
-from .timing import FLOOR, OURS, Entry, Result, Settings, race
+from .timing import OURS, REAL, Entry, Result, Settings, race
 
 Shape = tuple[int, ...]
 Job = tuple[str, Callable[[], Result]]
-REAL = Library(FLOOR, {}, lambda z: z.real.clone())
-SAME_BYTES = Library(FLOOR, {}, lambda z: torch.cat((z.real, z.imag), 1))
-TOKENS = Library(FLOOR, {}, lambda z: torch.view_as_real(z).flatten(-2).clone())
+ONE_PART = Library(REAL, {}, lambda z: z.real.clone())
+SAME_BYTES = Library(REAL, {}, lambda z: torch.cat((z.real, z.imag), 1))
+TOKENS = Library(REAL, {}, lambda z: torch.view_as_real(z).flatten(-2).clone())
 FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
@@ -62,42 +62,36 @@ def both_passes(
             outputs = tensors_of(module(*inputs))
         torch.autograd.grad(outputs, leaves, incoming)
 
-    return Entry(step, None if library.name == FLOOR else library.to_native(output).detach())
+    return Entry(step, None if library.name == REAL else library.to_native(output).detach())
 
 
 def _job(
     name: str,
-    target: float | None,
     shapes: list[Shape],
     contestants: dict[str, tuple[Library, Callable[[], nn.Module]]],
     settings: Settings,
     layouts: tuple[bool, ...] = (False,),
-    floor_copies: int = 1,
 ) -> Job:
     def run() -> Result:
         builders = {
             label: [partial(both_passes, *entry, shapes, settings, last) for last in layouts]
             for label, entry in contestants.items()
         }
-        result = race(name, target, builders, settings)
-        if FLOOR in result.ms:
-            result.ms[FLOOR] *= floor_copies
-        return result
+        return race(name, builders, settings)
 
     return name, run
 
 
 def _layer(
     name: str,
-    target: float | None,
     shape: Shape,
     settings: Settings,
     kind: str,
     *args: Any,
-    floor: Callable[[], nn.Module] | None = None,
+    real: Callable[[], nn.Module] | None = None,
     **kwargs: Any,
 ) -> Job:
-    """A layer in every library that has it. A linear one's floor is three real layers."""
+    """A layer in every library that has it. The real one has its widths, or else its bytes."""
     contestants = {
         lib.name: (lib, partial(lib.layers[kind], *args, **kwargs))
         for lib in ALL
@@ -105,11 +99,11 @@ def _layer(
     }
     if kind in LINEAR:
         contestants.pop("torchcvnn", None)  # which uses the native layers
-        contestants[FLOOR] = REAL, partial(getattr(nn, kind), *args, **kwargs)
+        contestants[REAL] = ONE_PART, partial(getattr(nn, kind), *args, **kwargs)
     else:
-        contestants[FLOOR] = SAME_BYTES, floor
+        contestants[REAL] = SAME_BYTES, real
     layouts = (False,) if kind == "Linear" else (False, True)
-    return _job(name, target, [shape], contestants, settings, layouts, 3 if kind in LINEAR else 1)
+    return _job(name, [shape], contestants, settings, layouts)
 
 
 def _functions(library: Library, **functions: Callable[..., Any]) -> dict[str, Any]:
@@ -145,18 +139,9 @@ class _NativeLayerNorm(nn.Module):
 
 
 def convolutions(s: Settings) -> Iterator[Job]:
-    for c, n, target in ((16, 64, 1.8), (64, 32, 1.3), (256, 8, 1.3)):
-        yield _layer(
-            f"Conv2d 3x3 (32, {c}, {n}, {n})",
-            target,
-            (32, c, n, n),
-            s,
-            "Conv2d",
-            c,
-            c,
-            3,
-            padding=1,
-        )
+    for c, n in ((16, 64), (64, 32), (256, 8)):
+        shape = (32, c, n, n)
+        yield _layer(f"Conv2d 3x3 {shape}", shape, s, "Conv2d", c, c, 3, padding=1)
     for label, shape, kind, args, options in (
         ("Conv1d 9", (32, 32, 2048), "Conv1d", (32, 32, 9), {"padding": 4}),
         ("Conv3d 3x3x3", (4, 16, 24, 24, 24), "Conv3d", (16, 16, 3), {"padding": 1}),
@@ -177,20 +162,25 @@ def convolutions(s: Settings) -> Iterator[Job]:
         ),
         ("Conv2d 3x3, stride 2", (32, 128, 16, 16), "Conv2d", (128, 128, 3, 2, 1), {}),
     ):
-        yield _layer(f"{label} {shape}", 1.0, shape, s, kind, *args, **options)
+        yield _layer(f"{label} {shape}", shape, s, kind, *args, **options)
 
 
 def nonlinear(s: Settings) -> Iterator[Job]:
     image, tokens = (32, 16, 64, 64), (32, 256, 256)
     for shape in (image, (32, 64, 32, 32)):
-        floor = partial(nn.BatchNorm2d, 2 * shape[1])
-        yield _layer(f"BatchNorm2d {shape}", 4, shape, s, "BatchNorm2d", shape[1], floor=floor)
-    yield _layer(f"CReLU {image}", None, image, s, "CReLU", floor=nn.ReLU)
-    yield _layer(f"ModReLU {image}", 1.5, image, s, "ModReLU", 16, floor=partial(nn.PReLU, 32))
-    yield _layer(
-        f"MaxPool2d {image}", 1.5, image, s, "MaxPool2d", 2, floor=partial(nn.MaxPool2d, 2)
-    )
-    floor = {FLOOR: (TOKENS, partial(nn.LayerNorm, 512))}
+        real = partial(nn.BatchNorm2d, 2 * shape[1])
+        yield _layer(f"BatchNorm2d {shape}", shape, s, "BatchNorm2d", shape[1], real=real)
+    yield _layer(f"CReLU {image}", image, s, "CReLU", real=nn.ReLU)
+    yield _layer(f"ModReLU {image}", image, s, "ModReLU", 16, real=nn.ReLU)
+    for name, ours, native in (
+        ("Cardioid", pnn.functional.cardioid, lambda z: (0.5 + 0.5 * z.sgn().real) * z),
+        ("abs", pairnn.abs, torch.abs),
+        ("sgn", pairnn.sgn, torch.sgn),
+    ):
+        contestants = _functions(PAIRNN, pairnn=ours) | _functions(NATIVE, native=native)
+        yield _job(f"{name} {image}", [image], contestants | {REAL: (SAME_BYTES, nn.ReLU)}, s)
+    yield _layer(f"MaxPool2d {image}", image, s, "MaxPool2d", 2, real=partial(nn.MaxPool2d, 2))
+    real = {REAL: (TOKENS, partial(nn.LayerNorm, 512))}
     peers = {
         p.name: (p, partial(p.layers["LayerNorm"], 256)) for p in ALL[1:] if "LayerNorm" in p.layers
     }
@@ -201,9 +191,8 @@ def nonlinear(s: Settings) -> Iterator[Job]:
         ours = {OURS: (PAIRNN, partial(pnn.LayerNorm, 256, mode=mode))}
         yield _job(
             f"LayerNorm, {mode} {tokens}",
-            2,
             [tokens],
-            ours | others | floor,
+            ours | others | real,
             s,
         )
     heads = (4, 4, 1024, 32)
@@ -212,43 +201,39 @@ def nonlinear(s: Settings) -> Iterator[Job]:
         _functions(PAIRNN, pairnn=pnn.functional.scaled_dot_product_attention)
         | _functions(NATIVE, native=_native_attention)
         | {"complextorch": (NATIVE, theirs)}
-        | _functions(TOKENS, floor=F.scaled_dot_product_attention)
+        | _functions(TOKENS, real=F.scaled_dot_product_attention)
     )
-    yield _job(f"Attention {heads}", 2, [heads] * 3, contestants, s)
+    yield _job(f"Attention {heads}", [heads] * 3, contestants, s)
 
 
-def _against_native(
-    name: str, target: float | None, shapes: list[Shape], ours: Any, native: Any, s: Settings
-) -> Job:
+def _against_native(name: str, shapes: list[Shape], ours: Any, native: Any, s: Settings) -> Job:
     return _job(
-        name, target, shapes, _functions(PAIRNN, pairnn=ours) | _functions(NATIVE, native=native), s
+        name, shapes, _functions(PAIRNN, pairnn=ours) | _functions(NATIVE, native=native), s
     )
 
 
-def _linear(name: str, target: float | None, shape: Shape, s: Settings) -> Job:
+def _linear(name: str, shape: Shape, s: Settings) -> Job:
     make = {
         lib.name: (lib, partial(lib.layers["Linear"], shape[1], shape[1]))
         for lib in (PAIRNN, NATIVE)
     }
-    floor = {FLOOR: (REAL, partial(nn.Linear, shape[1], shape[1]))} if target else {}
-    return _job(name, target, [shape], make | floor, s, floor_copies=3)
+    real = {REAL: (ONE_PART, partial(nn.Linear, shape[1], shape[1]))}
+    return _job(name, [shape], make | real, s)
 
 
 def products_and_transforms(s: Settings) -> Iterator[Job]:
     coils, batched = (8, 8, 320, 320), (16, 256, 256)
     centred = partial(pairnn.fft.fft2, norm="ortho", centered=True)
     contestants = _functions(PAIRNN, pairnn=centred, fastMRI=_fastmri_fft2c())
-    yield _job(f"Centred FFT {coils}", 1.5, [coils], contestants, s)
-    yield _against_native(f"FFT {coils}", 0.95, [coils], pairnn.fft.fft2, torch.fft.fft2, s)
+    yield _job(f"Centred FFT {coils}", [coils], contestants, s)
+    yield _against_native(f"FFT {coils}", [coils], pairnn.fft.fft2, torch.fft.fft2, s)
     by_matrices = pairnn.real_only()(pairnn.fft.fft2)
-    yield _against_native(
-        f"FFT under real_only {coils}", 0.1, [coils], by_matrices, torch.fft.fft2, s
-    )
+    yield _against_native(f"FFT under real_only {coils}", [coils], by_matrices, torch.fft.fft2, s)
     for shape in ((32, 256), (32, 1024), (256, 512), (2048, 256), (2048, 1024)):
-        yield _linear(f"Linear {shape}", 0.95, shape, s)
+        yield _linear(f"Linear {shape}", shape, s)
     image = (32, 16, 64, 64)
-    yield _against_native(f"mul {image}", 0.95, [image] * 2, pairnn.mul, torch.mul, s)
-    yield _against_native(f"matmul {batched}", 0.95, [batched] * 2, pairnn.matmul, torch.matmul, s)
+    yield _against_native(f"mul {image}", [image] * 2, pairnn.mul, torch.mul, s)
+    yield _against_native(f"matmul {batched}", [batched] * 2, pairnn.matmul, torch.matmul, s)
 
 
 def _one_call(
@@ -265,7 +250,7 @@ def tiny_calls(s: Settings) -> Iterator[Job]:
     def job(name: str, shapes: list[Shape], ours: Any, native: Any) -> Job:
         pairs = (PAIRNN, ours), (NATIVE, native)
         builders = {lib.name: [partial(_one_call, lib, make, shapes, s)] for lib, make in pairs}
-        return f"tiny {name}", partial(race, name, None, builders, s)
+        return f"tiny {name}", partial(race, name, builders, s)
 
     for kind, shape, args in (("Linear", (2, 4), (4, 4)), ("Conv2d", (1, 2, 4, 4), (2, 2, 3))):
         yield job(kind, [shape], *(partial(lib.layers[kind], *args) for lib in (PAIRNN, NATIVE)))

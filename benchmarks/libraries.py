@@ -18,16 +18,11 @@ import torchcvnn.nn as cv
 from torch import Tensor, nn
 
 import pairnn.nn as pnn
+from pairnn.nn._base import Function
 
 CONVS = [f"Conv{kind}{rank}d" for kind in ("", "Transpose") for rank in (1, 2, 3)]
 LINEAR = ["Linear", *CONVS]
 THRESHOLD = 0.5  # of every ModReLU
-
-
-class Function(nn.Module):
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__()
-        self.forward = function
 
 
 @dataclass(frozen=True)
@@ -36,6 +31,7 @@ class Library:
     layers: dict[str, Callable[..., nn.Module]]
     from_native: Callable[[Tensor], Any] = lambda z: z
     to_native: Callable[[Any], Tensor] = lambda z: z
+    join: Callable[[Tensor, Tensor], Any] = torch.complex
 
 
 def tensors_of(value: Any) -> list[Tensor]:
@@ -64,11 +60,13 @@ def _named(module: Any, names: list[str], prefix: str = "") -> dict[str, Any]:
 
 
 _NATIVE = {name: partial(getattr(nn, name), dtype=torch.complex64) for name in LINEAR}
-_COMMON = ["BatchNorm2d", "CReLU", "AvgPool2d", "MaxPool2d", "LayerNorm"]
+NORMS, POOLS = ([f"{name}{rank}d" for rank in (1, 2, 3)] for name in ("BatchNorm", "AvgPool"))
+_COMMON = ["CReLU", "MaxPool2d", "LayerNorm"]
 
 PAIRNN = Library(
     "pairnn",
-    _named(pnn, LINEAR + _COMMON) | {"ModReLU": lambda c: pnn.ModReLU(c, -THRESHOLD)},
+    _named(pnn, LINEAR + NORMS + POOLS + _COMMON)
+    | {"ModReLU": lambda c: pnn.ModReLU(c, -THRESHOLD)},
     lambda z: torch.view_as_real(z).clone(),
     lambda x: torch.view_as_complex(x.float()),
 )
@@ -76,7 +74,7 @@ NATIVE = Library("native", _NATIVE)
 PEERS = [
     Library(
         "complextorch",
-        _named(ct, [*LINEAR, "BatchNorm2d", "AvgPool2d", "LayerNorm"])
+        _named(ct, [*LINEAR, *NORMS, *POOLS, "LayerNorm"])
         | {
             "CReLU": partial(ct.CReLU, inplace=False),
             "MaxPool2d": ct.MagMaxPool2d,
@@ -85,23 +83,21 @@ PEERS = [
     ),
     Library(
         "torchcvnn",
-        _named(cv, _COMMON)
-        | {
-            "AvgPool2d": _each_part(nn.AvgPool2d),
-            "Conv2d": _NATIVE["Conv2d"],
-            "ModReLU": _torchcvnn_modrelu,
-        },
+        _named(cv, NORMS[:2] + _COMMON)
+        | {name: _each_part(getattr(nn, name)) for name in POOLS}
+        | {"Conv1d": _NATIVE["Conv1d"], "Conv2d": _NATIVE["Conv2d"], "ModReLU": _torchcvnn_modrelu},
     ),
     Library(
         "cplxmodule",
-        _named(cm, [*LINEAR, "BatchNorm2d", "MaxPool2d"], "Cplx")
+        _named(cm, [*LINEAR, *NORMS, "MaxPool2d"], "Cplx")
+        | {name: cm.CplxToCplx[getattr(nn, name)] for name in POOLS}
         | {
             "CReLU": cm.CplxToCplx[nn.ReLU],
-            "AvgPool2d": cm.CplxToCplx[nn.AvgPool2d],
             "ModReLU": lambda c: cm.CplxAdaptiveModReLU(c, 1, 1),
         },
         lambda z: cplxmodule.Cplx(z.real.clone(), z.imag.clone()),
         lambda z: torch.complex(z.real.float(), z.imag.float()),
+        cplxmodule.Cplx,
     ),
     Library(
         "complexPyTorch",
@@ -110,7 +106,9 @@ PEERS = [
     ),
     Library(
         "torchcomplex",
-        _named(tc, LINEAR + _COMMON) | {"ModReLU": lambda c: tc.AdaptiveCmodReLU(c, 1, 1)},
+        _named(tc, [*LINEAR, *NORMS, "AvgPool2d", *_COMMON])
+        | {name: _each_part(getattr(nn, name)) for name in POOLS[::2]}
+        | {"ModReLU": lambda c: tc.AdaptiveCmodReLU(c, 1, 1)},
     ),
 ]
 ALL = [PAIRNN, NATIVE, *PEERS]

@@ -2,33 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 
+import pairnn
 import pairnn.nn as pnn
 
-from .layers import REAL, Job, signal
-from .libraries import PAIRNN, PEERS, Library, equalise, tensors_of
-from .timing import FLOOR, OURS, Entry, Result, Settings, race
+from .layers import FORMATS, ONE_PART, Job, signal
+from .libraries import CONVS, NATIVE, NORMS, PAIRNN, PEERS, POOLS, Library, equalise, tensors_of
+from .timing import OURS, REAL, Entry, Settings, race
+from .unet import unet
 
-NETWORKS = {  # widths, batch, image size
-    "narrow": ((8, 16, 32), 16, 128),
-    "middle": ((16, 32, 64), 32, 64),
-    "wide": ((64, 128, 256), 16, 32),
+
+class Network(NamedTuple):
+    """Three stages of [convolution, whitening batch norm, CReLU] x 2 and average pooling."""
+
+    widths: tuple[int, ...]
+    batch: int
+    size: tuple[int, ...]
+    taps: int = 3
+
+
+NETWORKS = {
+    "narrow": Network((8, 16, 32), 16, (128, 128)),
+    "middle": Network((16, 32, 64), 32, (64, 64)),
+    "wide": Network((64, 128, 256), 16, (32, 32)),
+    "widths 10, 20, 50": Network((10, 20, 50), 32, (64, 64)),
+    "1-D radio": Network((16, 32, 64), 32, (2048,), 9),
+    "3-D": Network((8, 16, 32), 2, (48, 48, 48)),
 }
+MAIN = ("narrow", "middle", "wide")
+UNET, UNET_INPUT = "U-Net", (1, 1, 320, 320)
 STOCK = Library(
-    FLOOR,
-    {
-        "Conv2d": nn.Conv2d,
-        "BatchNorm2d": nn.BatchNorm2d,
-        "CReLU": nn.ReLU,
-        "AvgPool2d": nn.AvgPool2d,
-    },
-    REAL.from_native,
+    REAL,
+    {name: getattr(nn, name) for name in (*CONVS, *NORMS, *POOLS)} | {"CReLU": nn.ReLU},
+    ONE_PART.from_native,
 )
 LAYOUTS = (False, True)
 
@@ -36,24 +48,41 @@ LAYOUTS = (False, True)
 def _setup(
     library: Library, name: str, s: Settings, last: bool, times: int = 1
 ) -> tuple[nn.Module, Any]:
-    """Three stages of [3x3 convolution, whitening batch norm, CReLU] x 2 and average pooling."""
-    widths, batch, size = NETWORKS[name]
-    make, model, channels = library.layers, nn.Sequential(), 1
-    for width in widths:
-        for _ in range(2):
-            conv = make["Conv2d"](channels, width, 3, padding=1, bias=False)
-            model.extend([conv, make["BatchNorm2d"](width), make["CReLU"]()])
-            channels = width
-        model.append(make["AvgPool2d"](2))
-    equalise(model).to(s.device)
-    if last:
-        model.to(memory_format=torch.channels_last)
-    return model, library.from_native(signal((times * batch, 1, size, size), s, last))
+    if name == UNET:
+        model, shape = unet(library), UNET_INPUT
+    else:
+        widths, batch, size, taps = NETWORKS[name]
+        conv, norm, pool = (library.layers[kind[len(size) - 1]] for kind in (CONVS, NORMS, POOLS))
+        model, channels, shape = nn.Sequential(), 1, (times * batch, 1, *size)
+        for width in widths:
+            for _ in range(2):
+                layer = conv(channels, width, taps, padding=taps // 2, bias=False)
+                model.extend([layer, norm(width), library.layers["CReLU"]()])
+                channels = width
+            model.append(pool(2))
+        equalise(model)
+    model.to(s.device)
+    if last and len(shape) in FORMATS:
+        model.to(memory_format=FORMATS[len(shape)])
+    return model, library.from_native(signal(shape, s, last))
 
 
 def _loss(output: Any) -> torch.Tensor:
     parts = [torch.view_as_real(y) if y.is_complex() else y for y in tensors_of(output)]
     return sum(y.float().square().mean() for y in parts)
+
+
+def _step_of(model: nn.Module, x: Any, s: Settings, backend: str = "auto") -> Callable[[], None]:
+    optimizer = torch.optim.AdamW(model.parameters())
+
+    def step() -> None:
+        optimizer.zero_grad()
+        with s.autocast(), pairnn.backend(backend):
+            loss = _loss(model(x))
+        loss.backward()
+        optimizer.step()
+
+    return step
 
 
 def _training(
@@ -62,35 +91,60 @@ def _training(
     s: Settings,
     last: bool,
     times: int = 1,
-    wrapper: bool | None = None,
+    backend: str = "auto",
+    compiled: bool = False,
 ) -> Entry:
-    """With `wrapper` given, the model is compiled, with `enable_complex_wrapper` set to it."""
     model, x = _setup(library, name, s, last, times)
-    optimizer = torch.optim.AdamW(model.parameters())
     with s.autocast(), torch.no_grad():
         output = None if library is STOCK else library.to_native(model(x))
-    run = model if wrapper is None else torch.compile(lambda x: model(x), dynamic=False)
-    patch = {"enable_complex_wrapper": True} if wrapper else {}
-
-    def step() -> None:
-        optimizer.zero_grad()
-        with torch._functorch.config.patch(patch):
-            with s.autocast():
-                loss = _loss(run(x))
-            loss.backward()
-        optimizer.step()
-
-    return Entry(step, output)
+    model = torch.compile(model, dynamic=False) if compiled else model
+    return Entry(_step_of(model, x, s, backend), output)
 
 
 def training(s: Settings) -> Iterator[Job]:
-    for name in NETWORKS:
-        libraries = PAIRNN, *PEERS
+    for name in (*NETWORKS, UNET):
+        rank = 2 if name == UNET else len(NETWORKS[name].size)
         builders = {
             lib.name: [partial(_training, lib, name, s, last) for last in LAYOUTS]
-            for lib in libraries
+            for lib in (PAIRNN, *PEERS, STOCK)
+            if {CONVS[rank - 1], NORMS[rank - 1]} <= lib.layers.keys()
         }
-        yield f"Training step, {name}", partial(race, f"Training step, {name}", 1.5, builders, s)
+        if name in MAIN:
+            composed = partial(_training, PAIRNN, name, s, False, backend="composed")
+            builders[f"{OURS}, no compiler"] = [composed]
+        yield f"Training step, {name}", partial(race, f"Training step, {name}", builders, s)
+
+
+def _native_model(name: str, s: Settings) -> tuple[nn.Module, torch.Tensor]:
+    torch.manual_seed(0)
+    if name == UNET:
+        return _setup(NATIVE, name, s, False)
+    from neuralop.models import FNO
+
+    model = FNO((16, 16), in_channels=1, out_channels=1, hidden_channels=32)
+    return model.to(s.device), signal((8, 1, 64, 64), s, False).real.contiguous()
+
+
+def _converted(name: str, s: Settings, convert: bool) -> Entry:
+    model, x = _native_model(name, s)
+    if convert:
+        model, x = (
+            pairnn.convert.from_native(model, x),
+            pairnn.from_complex(x) if x.is_complex() else x,
+        )
+    with s.autocast(), torch.no_grad():
+        y = model(x)
+    output = PAIRNN.to_native(y) if convert and name == UNET else y
+    return Entry(_step_of(model, x, s), output)
+
+
+def converted(s: Settings) -> Iterator[Job]:
+    """A native model's training step, before and after `from_native`."""
+    for name in ("FNO", UNET):
+        builders = {
+            label: [partial(_converted, name, s, label == OURS)] for label in (OURS, "native")
+        }
+        yield f"from_native, {name}", partial(race, f"from_native, {name}", builders, s)
 
 
 def saved_mib(library: Library, name: str, s: Settings, times: int = 1) -> float:
@@ -109,7 +163,7 @@ def saved_mib(library: Library, name: str, s: Settings, times: int = 1) -> float
 
 def memory(s: Settings) -> dict[str, dict[str, float]]:
     table = {}
-    for name in NETWORKS:
+    for name in MAIN:
         row = {
             OURS: saved_mib(PAIRNN, name, s),
             "twice the real net": 2 * saved_mib(STOCK, name, s),
@@ -126,15 +180,15 @@ def memory(s: Settings) -> dict[str, dict[str, float]]:
 def growth(s: Settings) -> dict[str, dict[str, float]]:
     """The factors by which time and memory grow at ten times the batch."""
     table = {}
-    for name in NETWORKS:
+    for name in MAIN:
         large = partial(_training, PAIRNN, name, s, False, 10)
         builders = {
             OURS: [partial(_training, PAIRNN, name, s, False)],
-            FLOOR: [lambda large=large: Entry(large().step)],
+            REAL: [lambda large=large: Entry(large().step)],
         }
-        ms = race(name, None, builders, s).ms
+        ms = race(name, builders, s).ms
         saved = saved_mib(PAIRNN, name, s, 10) / saved_mib(PAIRNN, name, s)
-        table[name] = {"time": ms[FLOOR] / ms[OURS], "saved memory": saved}
+        table[name] = {"time": ms[REAL] / ms[OURS], "saved memory": saved}
     return table
 
 
@@ -159,23 +213,18 @@ def _inference(library: Library, name: str, s: Settings, last: bool, fuse: bool 
 
 
 def inference(s: Settings) -> Iterator[Job]:
-    for name in NETWORKS:
+    for name in MAIN:
         builders = {
             OURS: [partial(_inference, PAIRNN, name, s, False, fuse=True)],
             f"{OURS}, not fused": [partial(_inference, PAIRNN, name, s, False)],
         } | {
             lib.name: [partial(_inference, lib, name, s, last) for last in LAYOUTS] for lib in PEERS
         }
-        yield f"Inference, {name}", partial(race, f"Inference, {name}", None, builders, s)
+        yield f"Inference, {name}", partial(race, f"Inference, {name}", builders, s)
 
 
-def compiled(s: Settings) -> Result:
-    """The middle network's training step under `torch.compile`."""
-    torch._dynamo.config.recompile_limit = 64  # every contestant passes through the same lambda
-    builders = {OURS: [partial(_training, PAIRNN, "middle", s, False)]}
-    for lib in (PAIRNN, *PEERS):
-        native = lib.name not in (OURS, "cplxmodule")
-        for wrapper in (False, True)[: 1 + native]:
-            label = f"{lib.name}, compiled" + " with enable_complex_wrapper" * wrapper
-            builders[label] = [partial(_training, lib, "middle", s, False, wrapper=wrapper)]
-    return race("Compiled training step, middle", None, builders, s)
+def compiled(s: Settings) -> Iterator[Job]:
+    for name in MAIN:
+        eager = partial(_training, PAIRNN, name, s, False)
+        builders = {OURS: [eager], f"{OURS}, compiled": [partial(eager, compiled=True)]}
+        yield f"Compiled, {name}", partial(race, f"Compiled, {name}", builders, s)

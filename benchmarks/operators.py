@@ -56,6 +56,8 @@ def outcome(op, sample, on_views: bool, block=contextlib.nullcontext):
         if x.layout is not torch.strided:
             return x
         leaf = x.detach().resolve_conj()
+        if op.name == "cov" and x.dtype is torch.float32:  # torch would sum such weights in float32
+            leaf = leaf.double()
         leaf = torch.view_as_real(leaf) if on_views and x.is_complex() else leaf
         sources.extend([leaf.requires_grad_()] if x.requires_grad else [])
         return pairnn.as_complex(leaf) if on_views and x.is_complex() else leaf

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import re
-import statistics
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
 
-from .timing import FLOOR, OURS, Result
+from .timing import OURS, REAL, Result
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -31,12 +30,11 @@ def _number(value: float | None) -> str:
 def _races(results: list[Result]) -> str:
     def row(r: Result) -> list[str]:
         rival = f"{_number(r.ms[r.rival])} ({r.rival})" if r.rival else "none"
-        ratio = f"{r.ratio:.2f}x" if r.ratio else ""
-        missed = r.target and r.ratio and round(r.ratio, 2) < r.target
-        target = f"{r.target:g}x" + ", **missed**" * bool(missed) if r.target else ""
-        return [r.name, _number(r.ms[OURS]), rival, ratio, target, _number(r.ms.get(FLOOR))]
+        speed = f"{r.ratio:.2f}x" if r.ratio else ""
+        cost = f"{r.ms[OURS] / r.ms[REAL]:.2f}" if REAL in r.ms else ""
+        return [r.name, _number(r.ms[OURS]), rival, speed, _number(r.ms.get(REAL)), cost]
 
-    header = "Work", "pairnn, ms", "Fastest other, ms", "Ratio", "Target", "Floor, ms"
+    header = "Work", "pairnn, ms", "Fastest other, ms", "Speed-up", "Real, ms", "pairnn / real"
     return table(header, map(row, results))
 
 
@@ -55,9 +53,14 @@ def markdown(machine: str, results: dict[str, Any]) -> str:
             parts.extend([f"### {title}", render(results[key])])
 
     def training(races: list[Result]) -> str:
-        ratios = [r.ratio for r in races if r.ratio] or [1]
-        mean = f"The geometric mean is {statistics.geometric_mean(ratios):.2f}x; the target is 2x."
-        return f"{_races(races)}\n\n{mean}"
+        plain = f"{OURS}, no compiler"
+        rows = [
+            (r.name, _number(r.ms[plain]), f"{r.ms[r.rival] / r.ms[plain]:.2f}x")
+            for r in races
+            if plain in r.ms and r.rival
+        ]
+        without = table(("Without the compiled kernels", "pairnn, ms", "Speed-up"), rows)
+        return f"{_races(races)}\n\n{without}" if rows else _races(races)
 
     def tiny(races: list[Result]) -> str:
         rows = {
@@ -67,24 +70,32 @@ def markdown(machine: str, results: dict[str, Any]) -> str:
         }
         return _grid("Call", rows)
 
-    def inference(races: list[Result]) -> str:
+    def by_network(races: list[Result]) -> str:
         return _grid("Network", {r.name.partition(", ")[2]: r.ms for r in races})
 
-    def compiled(r: Result) -> str:
-        rows = [*((name, _number(ms)) for name, ms in r.ms.items()), *r.excluded.items()]
-        return table(("Library", "ms"), rows)
+    def inference(races: list[Result]) -> str:
+        header = "Network", "Fused, ms", "Not fused, ms", "Fastest other, ms", "Speed-up"
+        rows = [
+            (
+                r.name.partition(", ")[2],
+                _number(r.ms[OURS]),
+                _number(r.ms[f"{OURS}, not fused"]),
+                f"{_number(r.ms[r.rival])} ({r.rival})",
+                f"{r.ratio:.2f}x",
+            )
+            for r in races
+            if r.rival
+        ]
+        return table(header, rows)
 
     section("training", "A whole AdamW step", training)
     section("layers", "Layers, forward plus backward", _races)
-    section("tiny", "A call on a tiny input, in microseconds (target: under 30 more)", tiny)
-    section(
-        "memory",
-        "Saved for backward, in MiB (target: 1.1 times the second column)",
-        lambda t: _grid("Network", t),
-    )
+    section("tiny", "A call on a tiny input, in microseconds", tiny)
+    section("memory", "Saved for backward, in MiB", lambda t: _grid("Network", t))
     section("growth", "Growth at ten times the batch", lambda t: _grid("Network", t))
-    section("inference", "Inference with `fuse_conv_bn`, in ms", inference)
-    section("compile", "The middle network's step under `torch.compile`", compiled)
+    section("inference", "Inference with `fuse_conv_bn`", inference)
+    section("compile", "The step under `torch.compile`, in ms", by_network)
+    section("converted", "A native model's step, before and after `from_native`", _races)
     races = [r for key in ("training", "layers", "inference") for r in results.get(key, [])]
     left_out = [
         (r.name, ", ".join(f"{n} {why}" for n, why in r.excluded.items()))

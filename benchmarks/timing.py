@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils.benchmark import timer
 
-OURS, FLOOR = "pairnn", "floor"
+OURS, REAL = "pairnn", "real"
 
 
 @dataclass(frozen=True)
@@ -34,14 +34,13 @@ class Entry:
 @dataclass
 class Result:
     name: str
-    target: float | None
     ms: dict[str, float] = field(default_factory=dict)
     excluded: dict[str, str] = field(default_factory=dict)
 
     @property
     def rival(self) -> str | None:
-        """The fastest alternative. The floor is not one."""
-        others = [name for name in self.ms if not name.startswith((OURS, FLOOR))]
+        """The fastest alternative. The real layer or network is not one."""
+        others = [name for name in self.ms if not name.startswith((OURS, REAL))]
         return min(others, key=self.ms.__getitem__, default=None)
 
     @property
@@ -72,14 +71,9 @@ def difference(output: Tensor, expected: Tensor) -> float:
     return float((a * (torch.vdot(a, b).real / torch.vdot(a, a).real).abs() - b).norm() / b.norm())
 
 
-def race(
-    name: str,
-    target: float | None,
-    builders: dict[str, list[Callable[[], Entry]]],
-    settings: Settings,
-) -> Result:
+def race(name: str, builders: dict[str, list[Callable[[], Entry]]], settings: Settings) -> Result:
     """Time each contestant's best variant, in turns. pairnn comes first and sets the answer."""
-    result, steps, expected = Result(name, target), {}, None
+    result, steps, expected = Result(name), {}, None
     allowed = 1e-3 if settings.dtype == torch.float32 and settings.device.type == "cpu" else 0.1
     for contestant, variants in builders.items():
         trials = []
@@ -88,7 +82,7 @@ def race(
                 entry = build()
                 entry.step()
             except Exception as error:
-                if contestant.startswith((OURS, FLOOR)):
+                if contestant.startswith((OURS, REAL)):
                     raise
                 result.excluded[contestant] = f"raises {type(error).__name__}"
                 continue

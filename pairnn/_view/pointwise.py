@@ -190,6 +190,14 @@ def _sinc(input: Tensor) -> Tensor:
     return (angle.sin() / angle).masked_fill(zero, 1)
 
 
+@composite("logaddexp")
+def _log_add_exp(input: Tensor, other: Tensor) -> Tensor:
+    first = input.real >= other.real
+    larger, smaller = torch.where(first, input, other), torch.where(first, other, input)
+    gap = (smaller - larger).masked_fill(smaller.real == -math.inf, -math.inf)
+    return larger + gap.exp().log1p()
+
+
 @composite("masked_fill")
 def _masked_fill(input: Tensor, mask: Tensor, value: Any) -> Any:
     return torch.where(mask, value, input).to(input.dtype) if input.is_complex() else NotImplemented
@@ -213,9 +221,6 @@ composites(
         "asinh arcsinh": lambda input: _times_i(_times_i(input).asin(), -1),
         "atanh arctanh": lambda input: (input.log1p() - (-input).log1p()) / 2,
         "atan arctan": lambda input: _times_i(_times_i(input).atanh(), -1),
-        "logaddexp": lambda input, other: torch.stack(
-            torch.broadcast_tensors(input, other)
-        ).logsumexp(0),
         "special.expit": lambda input: input.sigmoid(),
         "F.softsign": lambda input: input / (1 + input.abs()),
         "F.tanhshrink": lambda input: input - input.tanh(),
