@@ -7,8 +7,9 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
+from ways import seeded
 
 import pairnn
 import pairnn.nn.functional as F
@@ -123,15 +124,19 @@ def assert_agrees(function, tensors, shape_grad=lambda g: g, wanted=(True,) * 3,
     exact = [complex128(x) for x in tensors]
     grad = shape_grad(torch.randn(*function(*exact).shape, 2)).to(tensors[0].dtype)
     expected = both_passes(function, exact, complex128(grad), wanted)
-    for ours, theirs in zip(both_passes(function, tensors, grad, wanted), expected, strict=True):
+    # A result of a few values may cancel by chance, so its size is at least that of its terms.
+    *squares, square_grad = (z.abs().square() + 0j for z in (*exact, complex128(grad)))
+    powers = both_passes(function, squares, square_grad, wanted)
+    actual = both_passes(function, tensors, grad, wanted)
+    for ours, theirs, power in zip(actual, expected, powers, strict=True):
         ours = complex128(ours)
-        assert (ours - theirs).norm() <= tolerance * theirs.norm()
+        assert (ours - theirs).norm() <= tolerance * max(theirs.norm(), power.real.sum().sqrt())
         assert not ours[theirs == 0].any()
 
 
 @variants
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
-@settings(max_examples=15, derandomize=True, deadline=None, database=None)
+@seeded(15)
 @given(st.data())
 def test_random_shapes_and_data(algorithm, variant, data):
     torch.manual_seed(data.draw(st.integers(0, 1000)))
@@ -261,7 +266,7 @@ def test_nan_shows_wherever_it_does_in_the_sum(algorithm, variant, poisoned):
 
 
 @variants
-@settings(max_examples=15, derandomize=True, deadline=None, database=None)
+@seeded(15)
 @given(
     st.lists(st.integers(1, 11), max_size=3),
     st.integers(1, 140),

@@ -9,12 +9,17 @@ import pytest
 import torch
 from hypothesis import settings
 from hypothesis import strategies as st
+from hypothesis.internal.conjecture import providers
 
 import pairnn
 from pairnn._kernels import library
 from pairnn.testing import table
 
 WAYS = ["formula", "composed", *library.variants]
+
+# Hypothesis mixes numbers from every imported module into its draws, so that the examples would
+# depend on which other tests have run.
+providers._get_local_constants = lambda: providers._local_constants
 
 
 @contextlib.contextmanager

@@ -43,6 +43,13 @@ def _torch_conv(layer: Any, z: Tensor, **kwargs: Any) -> Tensor:
     return torch.func.functional_call(twin, state, (z,), kwargs)
 
 
+_LARGE = {  # enough for each of the CPU's tiled algorithms to be chosen
+    1: [built(8, 8, 5)(pair(1, 8, 300)), built(8, 8, 15)(pair(1, 8, 300))],
+    2: [built(33, 64, 3, padding=1)(pair(1, 33, 23, 23)), built(8, 8, 5)(pair(1, 8, 20, 20))],
+    3: [built(8, 8, 3, padding=1)(pair(1, 8, 8, 8, 8))],
+}
+
+
 def _conv_record(rank: int, layer: type) -> Record:
     size = SIZES[rank]
     x = pair(BATCH, 4, *size)
@@ -55,11 +62,7 @@ def _conv_record(rank: int, layer: type) -> Record:
         built(4, 2, 3, padding=(2, 1, 0)[:rank], padding_mode="circular")(x),
         built(1, 2, 1, padding=1, padding_mode="replicate")(pair(1, *size)),
     ]
-    if rank == 2:  # large enough for the CPU's other algorithms
-        samples += [
-            built(32, 64, 3, padding=1)(pair(1, 32, 23, 23)),
-            built(8, 8, 3, groups=8)(pair(1, 8, 23, 23)),
-        ]
+    samples += _LARGE[rank]
     covers = (f"nn.functional.conv{rank}d",)
     return Record(
         f"nn.Conv{rank}d", layer, _torch_conv, samples, covers=covers, matrix_product=True

@@ -1,0 +1,62 @@
+"""The table of operations on every back end and instruction set, and that it reaches them all."""
+
+import ast
+import re
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from ways import WAYS, forced
+
+from pairnn import _kernels
+from pairnn._kernels import library
+from pairnn.testing import applicable_checks, check, table
+from pairnn.testing._case import Case
+
+FOLDER = Path(_kernels.__file__).parent
+RECORDS = [r for r in table().values() if r.is_module or r.name in ("abs", "sgn")]
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("record", RECORDS, ids=lambda record: record.name)
+def test_record(record, way):
+    wanted = {"gradients", "finite_at_zero", "strides"} - record.gaps.keys()
+    with forced(way):
+        check(
+            record, "values", *wanted.intersection(applicable_checks(record)), dtype=torch.float32
+        )
+
+
+def run_both_passes():
+    for record in RECORDS:
+        for sample in record.samples:
+            outputs = Case(record, sample, torch.device("cpu"), torch.float32)()
+            if learning := [y.sum() for y in outputs if y.requires_grad]:
+                sum(learning).backward()
+
+
+@pytest.mark.skipif(not library.variants, reason="the kernels are not built")
+def test_the_table_reaches_every_compiled_kernel():
+    sources = "".join(path.read_text(encoding="utf-8") for path in FOLDER.glob("csrc/*.cpp"))
+    with library.watch() as names:
+        run_both_passes()
+    assert set(names) == set(re.findall(r"^EXPORT\((\w+)\)", sources, re.MULTILINE))
+
+
+def test_the_table_reaches_every_function_of_the_composed_paths():
+    defined = {
+        (path.name, node.name)
+        for path in FOLDER.glob("*_composed*.py")
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        if isinstance(node, ast.FunctionDef)
+    }
+    called = set()
+    sys.setprofile(lambda frame, *_: called.add(frame.f_code))
+    try:
+        with forced("composed"):
+            run_both_passes()
+    finally:
+        sys.setprofile(None)
+    assert defined
+    assert defined - {(Path(code.co_filename).name, code.co_name) for code in called} == set()
