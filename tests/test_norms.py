@@ -211,7 +211,6 @@ def test_crelu_shows_nan_and_has_no_slope_at_zero(kind):
     assert layer(torch.full_like(x, math.nan)).isnan().all()
 
 
-@pytest.mark.xfail(reason="fuse_conv_bn leaves out the CReLU")
 def test_folding_into_a_convolution_keeps_the_crelu():
     conv, norm = pnn.Conv2d(2, 3, 3), pnn.BatchNorm2d(3, crelu=True).eval()
     x = torch.randn(1, 2, 5, 5, 2)

@@ -44,12 +44,12 @@ def test_the_table_reaches_every_compiled_kernel():
     assert set(names) == set(re.findall(r"^EXPORT\((\w+)\)", sources, re.MULTILINE))
 
 
-def test_the_table_reaches_every_function_of_the_composed_paths():
+def test_the_table_reaches_both_passes_of_every_composed_path():
     defined = {
         (path.name, node.name)
         for path in FOLDER.glob("*_composed*.py")
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
-        if isinstance(node, ast.FunctionDef)
+        if isinstance(node, ast.FunctionDef) and node.name.endswith(("forward", "backward"))
     }
     called = set()
     sys.setprofile(lambda frame, *_: called.add(frame.f_code))

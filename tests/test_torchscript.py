@@ -80,8 +80,8 @@ def test_trace(name):
 def test_onnx(name):
     for case, inputs, larger in cases(name):
         model, layer = Followed(case.call), case.call.target
-        if getattr(layer, "divisor_override", None) or getattr(layer, "mode", None) == "area":
-            with pytest.raises(RuntimeError, match=r"divisor_override|adaptive_avg_pool"):
+        if getattr(layer, "mode", None) == "area":
+            with pytest.raises(RuntimeError, match="adaptive_avg_pool"):
                 exported(model, inputs, case.batch_axes)
             continue
         run = exported(model, inputs, case.batch_axes)

@@ -190,4 +190,4 @@ def converted_class(original: Any) -> type[nn.Module]:
         "__module__": original.__module__,
         "__doc__": original.__doc__,
     }
-    return type(original)(original.__name__, (Converted, original), methods | details)  # type: ignore[misc]
+    return type(original)(original.__name__, (Converted, original), methods | details)

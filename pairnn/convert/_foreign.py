@@ -209,6 +209,8 @@ def _batch_norm(
     unbiased = source == "torchcvnn" and not layer.track_running_stats
     if unbiased and type(layer) not in (*_UNBIASED, *_UNBIASED.values()):
         raise ConversionError("without running statistics, it must be BatchNorm1d or BatchNorm2d")
+    if unbiased and layer.crelu:
+        raise ConversionError("without running statistics, it must be built with crelu=False")
     entry = _naive_entry if naive else _whitening_entry
     values = {name: entry(read, name, layer, source) for name in own}
     if "weight" in own:

@@ -27,12 +27,19 @@ from ..functional._padding import pad
 class _FusedConv(Layer):
     """A real convolution of the interleaved parts, whose 2x2 blocks need not be complex numbers."""
 
-    def __init__(self, conv: nn.modules.conv._ConvNd) -> None:
+    _options = ("crelu",)
+    crelu = False
+
+    def __init__(self, conv: nn.modules.conv._ConvNd, crelu: bool = False) -> None:
         super().__init__()
-        self.conv = conv
+        self.conv, self.crelu = conv, crelu
 
     @leaf
     def forward(self, input: Pair, output_size: Sequence[int] | None = None) -> Pair:
+        output = self._convolve(input, output_size)
+        return output.relu_() if self.crelu else output
+
+    def _convolve(self, input: Pair, output_size: Sequence[int] | None) -> Pair:
         conv: Any = self.conv
         rank = len(conv.kernel_size)
         check_pair("fused convolution", "input", input)
@@ -114,4 +121,4 @@ def fuse_conv_bn(conv: _ConvNd, bn: _BatchNorm) -> nn.Module:
     weight = _fused_weight(conv, matrix).to(conv.weight.dtype)
     real.weight = nn.Parameter(weight.movedim(1, -1).contiguous().movedim(-1, 1), False)
     real.bias = nn.Parameter(bias.flatten().to(weight.dtype), False)
-    return _FusedConv(real).eval()
+    return _FusedConv(real, bn.crelu).eval()
