@@ -80,9 +80,9 @@ def main() -> None:
         results[key] = [*results.get(key, []), run()] if key in RACES else run()
         # After every race, so that a run that is cut short loses nothing.
         record = json.dumps({"machine": machine} | results, default=asdict, indent=1)
-        (args.out / "results.json").write_text(record)
+        (args.out / "results.json").write_text(record, encoding="utf-8")
         text = report.markdown(machine, results)
-        (args.out / "results.md").write_text(text + "\n")
+        (args.out / "results.md").write_text(text + "\n", encoding="utf-8")
 
     charted = results.get("training", []) + results.get("layers", [])
     report.chart(charted, args.out / "results.png")

@@ -19,8 +19,8 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 def replace_block(page: Path, text: str, mark: str = "measured") -> None:
     """Put `text` between the page's `<!-- measured -->` marks, or those of another name."""
-    before, _, after = re.split(f"<!-- /?{mark} -->", page.read_text())
-    page.write_text(f"{before}<!-- {mark} -->\n{text}\n<!-- /{mark} -->{after}")
+    before, _, after = re.split(f"<!-- /?{mark} -->", page.read_text(encoding="utf-8"))
+    page.write_text(f"{before}<!-- {mark} -->\n{text}\n<!-- /{mark} -->{after}", encoding="utf-8")
 
 
 def _number(value: float | None) -> str:

@@ -91,7 +91,7 @@ def main() -> int:
     if not chosen:
         versions = {m.__name__: m.__version__.partition("+")[0] for m in (torch, torchvision)}
         header = HEADER.format(passed=passed, total=len(rows), limit="1e-3", **versions)
-        PAGE.write_text(header + "".join(rows))
+        PAGE.write_text(header + "".join(rows), encoding="utf-8")
     return 0 if passed == len(rows) else 1
 
 

@@ -18,7 +18,7 @@ SLOW = ("README.md", "convert.md", "toolchain.md")
 PAGES = [
     pytest.param(page, marks=[pytest.mark.slow] * (page.name in SLOW), id=page.name)
     for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
-    if BLOCK.search(page.read_text())
+    if BLOCK.search(page.read_text(encoding="utf-8"))
 ]
 
 
@@ -27,14 +27,14 @@ def test_examples(page, tmp_path, monkeypatch):
     """Examples state their results with `assert`."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, "example", types.ModuleType("example"))  # for pickle
-    text, names = page.read_text(), vars(sys.modules["example"])
+    text, names = page.read_text(encoding="utf-8"), vars(sys.modules["example"])
     for block in BLOCK.finditer(text):
         padding = "\n" * text.count("\n", 0, block.start(1))  # so that a traceback names the line
         exec(compile(padding + block[1], page, "exec"), names)
 
 
 def test_the_layers_page_lists_every_layer():
-    page = (ROOT / "docs" / "layers.md").read_text()
+    page = (ROOT / "docs" / "layers.md").read_text(encoding="utf-8")
     families = {re.sub(r"[123]d$", "", name) for name in pairnn.nn.__all__ if name[0].isupper()}
     assert {name for name in families if f"`{name}" not in page} == set()
 

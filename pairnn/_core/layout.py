@@ -109,15 +109,35 @@ def unpack_channels(x: RealTensor) -> Pair:
     return move_axis(split_axis(x.movedim(1, -1).contiguous(), -1, (x.shape[1] // 2, 2)), -2, 1)
 
 
-def on_channels(function: Callable[[RealTensor], RealTensor], x: Pair, rank: int) -> Pair:
+def suits_channels_last(x: Tensor) -> bool:
+    """Whether torch's kernels on this device should be given channels-last tensors.
+
+    On MPS their backward pass is up to 30 times slower for a convolution (pytorch#193349), and
+    wrong or fatal for an average pool (pytorch#175190).
+    """
+    return x.device.type != "mps"
+
+
+def standard_order(x: Tensor) -> Tensor:
+    """`x` with the standard strides, even on axes of size 1. Its gradient gets them too."""
+    return x.contiguous().view(-1).view(x.shape)
+
+
+def on_channels(
+    function: Callable[[RealTensor], RealTensor], x: Pair, rank: int, last: bool = True
+) -> Pair:
     """Apply a real function of `(N, 2C, *S)` to a pair signal with `rank` spatial axes.
 
     `x` may be unbatched. Whatever treats channels alike and is linear over the reals (average
-    pooling, padding, resampling) is its own complex version this way.
+    pooling, padding, resampling) is its own complex version this way. Both of the function's passes
+    get channels-last tensors, unless the device or `last` asks for the standard order.
     """
     if x.ndim == rank + 2:
-        return on_channels(function, x.unsqueeze(0), rank).squeeze(0)
-    return unpack_channels(function(pack_channels(x)))
+        return on_channels(function, x.unsqueeze(0), rank, last).squeeze(0)
+    if last and suits_channels_last(x):
+        return unpack_channels(function(pack_channels(x)))
+    channels = standard_order(move_axis(x, -1, 2).flatten(1, 2))
+    return unpack_channels(standard_order(function(channels)))
 
 
 def block_weight(weight: Pair) -> RealTensor:

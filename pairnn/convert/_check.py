@@ -1,14 +1,14 @@
 """The converter's own test: both models in float64, compared at every module.
 
 The outputs alone would prove little. A head that starts at zero hides everything before it, and
-a layer scale of 1e-6 hides its whole branch.
+a layer scale of 1e-6 hides its whole branch. A device with no float64 leaves it to the CPU.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -17,7 +17,8 @@ from torch.nn import functional as F
 from torch.nn.utils import parametrize
 from torch.overrides import TorchFunctionMode
 
-from .._core.trees import leaves
+from .._core.devices import has_float64
+from .._core.trees import leaves, map_leaves
 from ._errors import ConversionError, first_line
 from ._functions import lift
 from ._program import Rewritten, is_float, map_floats
@@ -28,9 +29,18 @@ _LARGE = 2**18
 """Weights of more values are widened only while in use, and inner outputs are sampled."""
 
 
+def _where_float64_is(value: Any) -> Any:
+    """A tensor or a device as it is, or the CPU's if that device has no float64."""
+    if isinstance(value, Tensor):
+        return value if has_float64(value.device) else value.cpu()
+    if isinstance(value, torch.device) or (isinstance(value, str) and value.startswith("mps")):
+        return value if has_float64(torch.device(value)) else torch.device("cpu")
+    return value
+
+
 class _Double(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
-        return x.to(torch.float64, copy=True)
+        return _where_float64_is(x).to(torch.float64, copy=True)
 
 
 class _Repeatable(TorchFunctionMode):
@@ -44,6 +54,14 @@ class _Repeatable(TorchFunctionMode):
             args, kwargs = (*args[:4], *[0.0] * (len(args) > 4), *args[5:]), dict(kwargs or {})
             kwargs.pop("dropout_p", None)
         return func(*args, **(kwargs or {}))
+
+
+class _OnTheCpu(TorchFunctionMode):
+    """Brings along what a model holds on a device with no float64: indices, masks, its name."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        args, kwargs = map_leaves(_where_float64_is, (args, kwargs or {}))
+        return func(*args, **kwargs)
 
 
 def same_draws(inputs: list[Tensor]) -> AbstractContextManager[None]:
@@ -102,9 +120,10 @@ def _record(
         watch(name, model.get_submodule(name))
     for name in training:
         model.get_submodule(name).training = True
+    moved = not all(has_float64(x.device) for x in leaves(inputs))
     inputs = map_floats(_Double(), inputs)
     try:
-        with torch.no_grad(), _Repeatable():
+        with torch.no_grad(), _OnTheCpu() if moved else nullcontext(), _Repeatable():
             output = model(*(lift(inputs) if pair else inputs))
     except Exception as error:
         which = "converted model" if pair else "original"

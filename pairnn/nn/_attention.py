@@ -22,6 +22,8 @@ class MultiheadAttention(Layer):
     dict keys are torch's. With real weights and real input, the result is that of
     `torch.nn.MultiheadAttention`. Without biases, it turns with the phase of its input.
 
+    torch's kernels see heads of 2d real features, so above d = 128 CUDA's flash kernel cannot run.
+
     Args:
         rotary_base: If given (10000.0 is usual), each head's queries and keys pass through
             `rotary_embedding` with this base. `bias_k` has no position, and is not turned.

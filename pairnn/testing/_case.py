@@ -134,7 +134,7 @@ class Case:
     ) -> tuple[list[Tensor], list[Tensor]]:
         """The reference's outputs for the same (rounded) values, and its own `variables`."""
         cpu = torch.device("cpu")
-        twin = copy.deepcopy(self.call).to(cpu, torch.float64)
+        twin = copy.deepcopy(self.call).to(cpu).to(torch.float64)  # MPS cannot do both at once
         exact = [
             to_double(x.detach()).clone().requires_grad_(x.requires_grad)
             for x in (self.inputs if inputs is None else inputs)

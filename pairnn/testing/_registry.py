@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import torch
 
 from .._core.checks import FLOAT_DTYPES, check_choice
+from .._core.devices import full_precision, has_float64
 from .._core.types import Device
 from . import _checks, _toolchain
 from ._case import Case, has_batch, inputs_of
@@ -89,19 +90,25 @@ def applicable_checks(record: Record) -> list[str]:
     return [name for name, entry in CHECKS.items() if entry.samples(record)]
 
 
+def dtypes_on(device: torch.device, dtypes: Sequence[torch.dtype]) -> list[torch.dtype]:
+    return [dtype for dtype in dtypes if dtype != torch.float64 or has_float64(device)]
+
+
 def check(
     record: Record, *names: str, device: Device = "cpu", dtype: torch.dtype | None = None
 ) -> None:
     """Run generic checks on a record, and raise `AssertionError` if a result is wrong.
 
     An exception from the operation itself passes through. The random state is left as it was.
+    TF32 is off during the checks.
 
     Args:
         record: The operation.
         names: Checks from `applicable_checks(record)`. By default all of them, except the record's
             `gaps` and the two that take seconds a call, `"inductor"` and `"onnx"`.
         device: Where the operation runs. The reference always runs on the CPU.
-        dtype: The one dtype to try. By default each check uses those that it is meant for.
+        dtype: The one dtype to try. By default each check uses those that it is meant for,
+            less float64 on a device that lacks it.
     """
     for name in record.gaps:
         check_choice("check", "record.gaps", name, CHECKS)
@@ -111,11 +118,14 @@ def check(
     for name in names or default:
         check_choice("check", "names", name, applicable_checks(record))
         entry = CHECKS[name]
-        dtypes = [dtype] if dtype else [d for d in entry.dtypes if d in record.dtypes]
-        for precision in dtypes or record.dtypes[:1]:
+        usual = [d for d in entry.dtypes if d in record.dtypes] or record.dtypes[:1]
+        for precision in [dtype] if dtype else dtypes_on(place, usual):
             for index, sample in entry.samples(record):
                 try:
-                    with torch.random.fork_rng(accelerators, device_type=place.type):
+                    with (
+                        torch.random.fork_rng(accelerators, device_type=place.type),
+                        full_precision(),
+                    ):
                         entry.run(Case(record, sample, place, precision))
                 except AssertionError as failure:
                     raise AssertionError(

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
@@ -14,9 +13,10 @@ from torch import Tensor
 
 from .. import fft
 from .._core.checks import FLOAT_DTYPES
+from .._core.devices import full_precision
 from ._compare import TOLERANCE, require
 from ._record import Record
-from ._registry import applicable_checks, check
+from ._registry import applicable_checks, check, dtypes_on
 
 Status = Literal["works", "wrong", "error", "n/a"]
 STATUSES: tuple[Status, ...] = ("works", "wrong", "error", "n/a")
@@ -38,19 +38,9 @@ def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0]
 
 
-@contextmanager
-def _full_precision() -> Iterator[None]:
-    """Turn off TF32 convolutions, which are on by default and keep 10 bits of a float32."""
-    before, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
-    try:
-        yield
-    finally:
-        torch.backends.cudnn.allow_tf32 = before
-
-
 def _attempt(operation: str, dtype: str, trial: Callable[[], None]) -> Finding:
     try:
-        with warnings.catch_warnings(), _full_precision():
+        with warnings.catch_warnings(), full_precision():
             warnings.simplefilter("ignore")
             trial()
     except AssertionError as failure:
@@ -66,7 +56,7 @@ def examine(record: Record, device: torch.device) -> list[Finding]:
     names = [name for name in ("values", "gradients") if name in usable]
     return [
         _attempt(record.name, label, partial(check, record, *names, device=device, dtype=dtype))
-        if names and dtype in record.dtypes
+        if names and dtype in dtypes_on(device, record.dtypes)
         else Finding(record.name, label, "n/a")
         for label, dtype in DTYPES.items()
     ]

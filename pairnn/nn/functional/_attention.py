@@ -72,7 +72,8 @@ def scaled_dot_product_attention(
 
     It is one call to torch's real attention, on views with 2d features. As there, second
     derivatives need `sdpa_kernel(SDPBackend.MATH)`, and the CPU's fused kernel runs only with
-    dv = d, no dropout and at most two batch axes. The result has shape `(*, L, dv, 2)`.
+    dv = d, no dropout and at most two batch axes. CUDA's flash kernel takes 256 real features,
+    so it runs only up to d = 128. The result has shape `(*, L, dv, 2)`.
 
     Args:
         query: Shape `(*, L, d, 2)`.

@@ -24,9 +24,11 @@ from ._pool_windows import fitting_window, output_sizes
 from ._sums import reduce_over
 
 
-def _on_parts(rank: int, pool: Callable[[Tensor], Tensor], input: Pair, *windows: Any) -> Pair:
+def _on_parts(
+    rank: int, pool: Callable[[Tensor], Tensor], input: Pair, *windows: Any, last: bool = True
+) -> Pair:
     def formula(x: Pair) -> Pair:  # torch's CPU kernels lack 3-D half precision
-        return on_channels(pool, widen(x) if rank == 3 else x, rank).to(x.dtype)
+        return on_channels(pool, widen(x) if rank == 3 and x.is_cpu else x, rank, last).to(x.dtype)
 
     if input.ndim == rank + 2:
         return faster.average_pool(formula, input.unsqueeze(0), *windows).squeeze(0)
@@ -38,18 +40,24 @@ def _padded(x: Tensor, before: Sequence[int], after: Sequence[int]) -> Tensor:
     return F.pad(x, widths) if any(widths) else x
 
 
+def _misplaces_padding(window: Window, x: Tensor) -> bool:
+    """CUDA's channels-last backward pass forgets the padding (pytorch#188344), in 1-D and 2-D."""
+    kernel, _, widths, _, _ = window
+    return not x.is_cpu and len(kernel) < 3 and any(widths)
+
+
 def _real_average(window: Window, count_padding: bool, divisor: int | None, x: Tensor) -> Tensor:
-    """torch's pool of `(N, C, *S)`, around two cases that its compiler and exporters get wrong."""
+    """torch's pool of `(N, C, *S)`, around cases that its kernels and exporters get wrong."""
     kernel, steps, widths, _, ceil_mode = window
     pool = getattr(F, f"avg_pool{len(kernel)}d")
     if divisor is not None and is_any_onnx_export():
         # ONNX has no such option. With every window made whole, it is one factor.
         after = [w + (s - 1) * ceil_mode for w, s in zip(widths, steps, strict=True)]
         y = pool(_padded(x, widths, after), kernel, steps) * (math.prod(kernel) / divisor)
-    elif divisor is None and ceil_mode and count_padding:
+    elif divisor is None and count_padding and (ceil_mode or _misplaces_padding(window, x)):
         # The padding counts, but a last window's overhang does not. Inductor's backward pass counts
         # both, so the padding is made part of the signal.
-        y = pool(_padded(x, widths, widths), kernel, steps, 0, True, False)
+        y = pool(_padded(x, widths, widths), kernel, steps, 0, ceil_mode, False)
     else:
         own = {} if divisor is None else {"divisor_override": divisor}
         return pool(x, kernel, steps, widths, ceil_mode, count_padding, **own)
@@ -73,7 +81,9 @@ def _average(
     op = f"avg_pool{rank}d"
     window = fitting_window(op, rank, input, kernel_size, stride, padding, ceil_mode)
     pool = partial(_real_average, window, count_include_pad, divisor)
-    return _on_parts(rank, pool, input, window, count_include_pad, divisor)
+    # Padding that does not count as signal is left to torch, in the order that it gets right.
+    last = (count_include_pad and divisor is None) or not _misplaces_padding(window, input)
+    return _on_parts(rank, pool, input, window, count_include_pad, divisor, last=last)
 
 
 def _adaptive_average(
@@ -82,7 +92,10 @@ def _adaptive_average(
     op = f"adaptive_avg_pool{rank}d"
     check_rank(op, input, (rank + 1, rank + 2))
     if size in (1, (1,) * rank):  # torch would restride this mean in place, which vmap cannot
-        return reduce_over(torch.mean, widen(input), range(-rank - 1, -1)).to(input.dtype)
+        axes = list(range(-rank - 1, -1))
+        if not input.is_cpu:  # a GPU sums in a tree, and in float32
+            return input.mean(axes, keepdim=True)
+        return reduce_over(torch.mean, widen(input), axes).to(input.dtype)
     pool = adaptive_average if is_any_onnx_export() else pool
     return _on_parts(rank, lambda x: pool(x, size), input, output_sizes(rank, size))
 

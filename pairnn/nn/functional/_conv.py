@@ -17,9 +17,9 @@ from ..._core.checks import (
     check_size,
     per_axis,
 )
-from ..._core.layout import block_weight, pack_channels, unpack_channels
+from ..._core.layout import block_weight, on_channels, standard_order, suits_channels_last
 from ..._core.operation import operation
-from ..._core.types import Ints, Pair
+from ..._core.types import Ints, Pair, RealTensor
 from ..._kernels.conv import convolve
 from ..._kernels.conv_plan import Options, Sizes
 from ..._tensor.arithmetic import conj
@@ -27,20 +27,24 @@ from ._padding import pad
 
 
 def _by_blocks(x: Pair, weight: Pair, bias: Pair | None, *options: Any) -> Pair:
-    """The formula: one real channels-last call, with each complex weight as a 2x2 block."""
+    """The formula: one real call, with each complex weight as a 2x2 block."""
     stride, padding, dilation, transposed, extra, groups = options
     if len(stride) == 1:  # torch's 1-D convolution would copy its input to channels-first
         flat = (1, *stride), (0, *padding), (1, *dilation), transposed, (0, *extra), groups
         return _by_blocks(x.unsqueeze(2), weight.unsqueeze(2), bias, *flat).squeeze(2)
-    channels, offset = pack_channels(x), None if bias is None else bias.flatten()
-    if transposed:  # the weight is (in, out), and the transposed blocks are the conjugate's
-        transpose = torch.conv_transpose2d if len(stride) == 2 else torch.conv_transpose3d
-        blocks = block_weight(conj(weight))
-        y = transpose(channels, blocks, offset, stride, padding, extra, groups, dilation)
-    else:
+    # A transposed weight is (in, out), and the transposed blocks are the conjugate's.
+    blocks = block_weight(conj(weight) if transposed else weight)
+    offset = None if bias is None else bias.flatten()
+    blocks = blocks if suits_channels_last(x) else standard_order(blocks)
+
+    def real(channels: RealTensor) -> RealTensor:
+        if transposed:
+            transpose = torch.conv_transpose2d if len(stride) == 2 else torch.conv_transpose3d
+            return transpose(channels, blocks, offset, stride, padding, extra, groups, dilation)
         direct = torch.conv2d if len(stride) == 2 else torch.conv3d
-        y = direct(channels, block_weight(weight), offset, stride, padding, dilation, groups)
-    return unpack_channels(y)
+        return direct(channels, blocks, offset, stride, padding, dilation, groups)
+
+    return on_channels(real, x, len(stride))
 
 
 def _convolve(x: Pair, weight: Pair, bias: Pair | None, options: Options) -> Pair:
