@@ -140,13 +140,14 @@ def on_channels(
     return unpack_channels(standard_order(function(channels)))
 
 
-def block_weight(weight: Pair) -> RealTensor:
+def block_weight(weight: Pair, conjugate: bool = False) -> RealTensor:
     """The real `(2 out, 2 in, *K)` weight that acts on interleaved parts as `(out, in, *K, 2)`.
 
     Each a + bi becomes the block [[a, -b], [b, a]]. The result is channels-last.
     """
     # Through a flat view, the gradient gets the parameter's own strides, which DDP looks for.
     re, im = weight.reshape(-1).view(weight.shape).movedim(1, -2).unbind(-1)
+    im = -im if conjugate else im
     top, bottom = torch.stack((re, -im), dim=-1), torch.stack((im, re), dim=-1)
     rows = torch.stack((top, bottom), dim=1)  # (out, 2, *K, in, 2)
     return move_axis(rows.flatten(-2).flatten(0, 1), -1, 1)

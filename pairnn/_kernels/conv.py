@@ -6,6 +6,7 @@ from .._core.checks import autocast_enabled
 from .._core.paths import use_complex_kernel
 from .._core.types import Pair
 from . import affine
+from .blocks import expands
 from .conv_compiled import COMPILED
 from .conv_composed import COMPOSED, suits_composed
 from .conv_plan import Options
@@ -13,8 +14,8 @@ from .dispatch import use_kernel
 
 
 def choose(x: Pair, weight: Pair, bias: Pair | None, options: Options) -> affine.Passes | None:
-    """None stands for the formula."""
-    if autocast_enabled(x):
+    """None stands for the formula, whose weights a Triton kernel may expand."""
+    if autocast_enabled(x) or expands(weight, bias):
         return None
     if use_kernel(x, weight, bias) and x.numel() > 0 and weight.numel() > 0:
         return COMPILED

@@ -17,12 +17,12 @@ from ..._core.checks import (
     check_size,
     per_axis,
 )
-from ..._core.layout import block_weight, on_channels, standard_order, suits_channels_last
+from ..._core.layout import on_channels, standard_order, suits_channels_last
 from ..._core.operation import operation
 from ..._core.types import Ints, Pair, RealTensor
+from ..._kernels.blocks import real_weights
 from ..._kernels.conv import convolve
 from ..._kernels.conv_plan import Options, Sizes
-from ..._tensor.arithmetic import conj
 from ._padding import pad
 
 
@@ -33,8 +33,7 @@ def _by_blocks(x: Pair, weight: Pair, bias: Pair | None, *options: Any) -> Pair:
         flat = (1, *stride), (0, *padding), (1, *dilation), transposed, (0, *extra), groups
         return _by_blocks(x.unsqueeze(2), weight.unsqueeze(2), bias, *flat).squeeze(2)
     # A transposed weight is (in, out), and the transposed blocks are the conjugate's.
-    blocks = block_weight(conj(weight) if transposed else weight)
-    offset = None if bias is None else bias.flatten()
+    blocks, offset = real_weights(weight, bias, conjugate=transposed)
     blocks = blocks if suits_channels_last(x) else standard_order(blocks)
 
     def real(channels: RealTensor) -> RealTensor:

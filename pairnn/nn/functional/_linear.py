@@ -16,22 +16,21 @@ from ..._core.checks import (
     check_size,
     logical_shape,
 )
-from ..._core.layout import block_weight, join, split_axis
+from ..._core.layout import join, split_axis
 from ..._core.operation import operation
 from ..._core.paths import is_eager
 from ..._core.precision import widen
 from ..._core.types import Pair, RealTensor
 from ..._kernels import linear as kernels
+from ..._kernels.blocks import real_weights
 from ..._tensor.arithmetic import mul
 from ..._tensor.modulus import magnitude
 from ._channels import along
 
 
 def _by_blocks(x: Pair, weight: Pair, bias: Pair | None) -> Pair:
-    offset = None if bias is None else bias.flatten()
-    return split_axis(
-        F.linear(x.flatten(-2), block_weight(weight), offset), -1, (weight.shape[0], 2)
-    )
+    y = F.linear(x.flatten(-2), *real_weights(weight, bias))
+    return split_axis(y, -1, (weight.shape[0], 2))
 
 
 @operation

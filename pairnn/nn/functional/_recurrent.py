@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from ..._core.checks import (
@@ -17,51 +16,13 @@ from ..._core.checks import (
     check_same_dtype,
     check_size,
 )
-from ..._core.layout import block_weight, split_axis
+from ..._core.layout import block_weight
 from ..._core.operation import operation
 from ..._core.paths import is_eager
-from ..._core.precision import widen
 from ..._core.types import Pair, RealTensor
+from ..._kernels import recurrent as faster
 from ._dropout import dropout as drop
-from ._linear import linear
-from ._recurrent_cells import GRU, LSTM, Kind, State, Weights
-
-
-def _linear_map(weight: Pair, bias: Pair | None = None) -> Callable[[Pair], Pair]:
-    """`linear` for use at every step: the real block weight is built once."""
-    matrix, offset = block_weight(weight), None if bias is None else bias.flatten()
-
-    def apply(x: Pair) -> Pair:
-        y = F.linear(x.flatten(-2).to(matrix.dtype), matrix, offset)
-        return split_axis(widen(y), -1, (weight.shape[0], 2))
-
-    return apply
-
-
-def _loop(
-    kind: Kind, x: Pair, sizes: Tensor | None, state: State, w: Weights, reverse: bool
-) -> tuple[Pair, State]:
-    """The formula: one layer in one direction, over `(L, N, in, 2)` or packed `(sum, in, 2)`."""
-    from_input = widen(linear(x, w.weight_ih, w.bias_ih))
-    steps = from_input.unbind() if sizes is None else from_input.split(sizes.tolist())
-    recur = _linear_map(w.weight_hh, w.bias_hh)
-    project = None if w.weight_hr is None else _linear_map(w.weight_hr)
-    # The state stays in float32 between steps: bfloat16 would round a slow change away.
-    state = tuple([widen(s) for s in state])
-    outputs = []
-    for step in steps[::-1] if reverse else steps:
-        # In a packed batch, the sequences that have this step come first; the others wait.
-        active = state if sizes is None else tuple([s[: len(step)] for s in state])
-        new = kind.update(step, recur(active[0]), active)
-        if project is not None:
-            new = (project(new[0]), new[1])
-        outputs.append(new[0])
-        if sizes is not None:
-            new = tuple([torch.cat((n, s[len(n) :])) for n, s in zip(new, state, strict=True)])
-        state = new
-    outputs = outputs[::-1] if reverse else outputs
-    output = torch.stack(outputs) if sizes is None else torch.cat(outputs)
-    return output.to(x.dtype), tuple([s.to(x.dtype) for s in state])
+from ._recurrent_cells import GRU, LSTM, Kind, State, Weights, run_steps
 
 
 def _real_rows(kind: Kind, rows: RealTensor) -> RealTensor:
@@ -99,6 +60,7 @@ def _can_fuse(x: Pair, state: State, w: Weights) -> bool:
         and x.is_cpu
         and x.dtype in (torch.float32, torch.float64)
         and not autocast_enabled(x)
+        and not faster.usable(x)
         and w.weight_hr is None
         and x.shape[0] > 1
         and x.numel() > 0
@@ -166,7 +128,7 @@ def _run(
             if sizes is None and _can_fuse(x, start, w):
                 output, final = _fused(kind, x, start, w, reverse=direction == 1)
             else:
-                output, final = _loop(kind, x, sizes, start, w, reverse=direction == 1)
+                output, final = run_steps(kind, x, sizes, start, w, reverse=direction == 1)
             outputs.append(output)
             finals.append(final)
         x = torch.cat(outputs, dim=-2) if bidirectional else outputs[0]

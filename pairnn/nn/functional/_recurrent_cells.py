@@ -1,4 +1,4 @@
-"""One step of a GRU or an LSTM.
+"""The steps of a GRU or an LSTM.
 
 Gates are real, sigmoid(Re z + Im z): a complex sigmoid has poles, and a complex gate can amplify.
 The sum, rather than Re z alone, lets the imaginary part of every bias learn. tanh acts on each
@@ -7,16 +7,22 @@ part. With real weights and input, both are torch's own recurrences.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from ..._core.checks import check_pair, check_rank, check_same_dtype, check_shape, check_size
+from ..._core.layout import block_weight, split_axis
 from ..._core.operation import operation
 from ..._core.precision import widen
 from ..._core.types import Pair
+from ..._kernels import recurrent as faster
+from ..._kernels.gpu import Sample, Trial, trials
 from ._linear import linear
 
 State = tuple[Pair, ...]
@@ -87,6 +93,80 @@ GRU = Kind(3, ("hx",), _gru_update)
 LSTM = Kind(4, ("hx[0]", "hx[1]"), _lstm_update)
 
 
+def _linear_map(weight: Pair, bias: Pair | None = None) -> Callable[[Pair], Pair]:
+    """`linear` for use at every step: the real block weight is built once."""
+    matrix, offset = block_weight(weight), None if bias is None else bias.flatten()
+
+    def apply(x: Pair) -> Pair:
+        y = F.linear(x.flatten(-2).to(matrix.dtype), matrix, offset)
+        return split_axis(widen(y), -1, (weight.shape[0], 2))
+
+    return apply
+
+
+def _loop(
+    kind: Kind,
+    sizes: list[int] | None,
+    reverse: bool,
+    from_input: Pair,
+    weight_hh: Pair,
+    bias_hh: Pair | None,
+    weight_hr: Pair | None,
+    h: Pair,
+    c: Pair | None,
+) -> tuple[Pair, ...]:
+    """The formula: the output and the final state, from the input's product for all steps."""
+    steps = widen(from_input).unbind() if sizes is None else widen(from_input).split(sizes)
+    recur = _linear_map(weight_hh, bias_hh)
+    project = None if weight_hr is None else _linear_map(weight_hr)
+    # The state stays in float32 between steps: bfloat16 would round a slow change away.
+    state = tuple([widen(s) for s in (h, c) if s is not None])
+    outputs = []
+    for step in steps[::-1] if reverse else steps:
+        # In a packed batch, the sequences that have this step come first; the others wait.
+        active = state if sizes is None else tuple([s[: len(step)] for s in state])
+        new = kind.update(step, recur(active[0]), active)
+        if project is not None:
+            new = (project(new[0]), new[1])
+        outputs.append(new[0])
+        if sizes is not None:
+            new = tuple([torch.cat((n, s[len(n) :])) for n, s in zip(new, state, strict=True)])
+        state = new
+    outputs = outputs[::-1] if reverse else outputs
+    output = torch.stack(outputs) if sizes is None else torch.cat(outputs)
+    return output, *state
+
+
+def run_steps(
+    kind: Kind, x: Pair, batch_sizes: Tensor | None, state: State, w: Weights, reverse: bool
+) -> tuple[Pair, State]:
+    """One layer in one direction, over `(L, N, in, 2)` or packed `(sum, in, 2)`."""
+    sizes = None if batch_sizes is None else batch_sizes.tolist()
+    from_input, c = linear(x, w.weight_ih, w.bias_ih), state[1] if kind is LSTM else None
+    tensors = from_input, w.weight_hh, w.bias_hh, w.weight_hr, state[0], c
+    if faster.usable(*tensors):
+        formula = partial(_loop, kind, sizes, reverse)
+        schedule = faster.Schedule(sizes or [x.shape[1]] * len(x), reverse, formula)
+        output, *final = faster.recur(*tensors, schedule)
+    else:
+        output, *final = _loop(kind, sizes, reverse, *tensors)
+    return output.to(x.dtype), tuple([s.to(x.dtype) for s in final])
+
+
+def _tried(kind: Kind, x: Pair, h: Pair, c: Pair | None, *weights: Pair) -> tuple[Pair, ...]:
+    state = (h,) if c is None else (h, c)
+    output, final = run_steps(kind, x, None, state, Weights(*[w / 4 for w in weights]), False)
+    return output, *final
+
+
+@trials(faster.FAMILY)
+def _trials(sample: Sample) -> Iterator[Trial]:
+    for kind, c in ((GRU, None), (LSTM, sample(27, 5, 2))):
+        rows = kind.blocks * 5
+        weights = sample(rows, 3, 2), sample(rows, 5, 2), sample(rows, 2), sample(rows, 2)
+        yield partial(_tried, kind), sample(2, 27, 3, 2), sample(27, 5, 2), c, *weights
+
+
 def _step(op: str, kind: Kind, input: Pair, hx: Sequence[Pair] | None, w: Weights) -> State:
     check_rank(op, input, (1, 2))
     check_rank(op, w.weight_ih, (2,), "weight_ih")
@@ -94,6 +174,8 @@ def _step(op: str, kind: Kind, input: Pair, hx: Sequence[Pair] | None, w: Weight
     check_same_dtype(op, input=input, weight_ih=w.weight_ih)
     widths = kind.check_weights(op, w, input.shape[-2])
     state = kind.initial(op, hx, input, [(*input.shape[:-2], width, 2) for width in widths])
+    if input.ndim == 3 and faster.usable(input, *state, *w):
+        return run_steps(kind, input.unsqueeze(0), None, state, w, reverse=False)[1]
     from_input = widen(linear(input, w.weight_ih, w.bias_ih))
     from_hidden = widen(linear(state[0], w.weight_hh, w.bias_hh))
     return tuple([x.to(input.dtype) for x in kind.update(from_input, from_hidden, state)])
