@@ -4,7 +4,7 @@ VENV ?= .venv
 DEVICE ?= cpu
 DTYPE ?= float32
 OUT ?= notebooks
-BIN := $(VENV)/bin
+BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 CPP := $(wildcard pairnn/_kernels/csrc/*)
 PYTEST := $(BIN)/python -m pytest -q -n 2 --dist worksteal --device $(DEVICE)
 

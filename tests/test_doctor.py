@@ -10,7 +10,10 @@ import torch
 import pairnn
 import pairnn.testing
 from pairnn._cli import main
-from pairnn._core.paths import is_real_only
+from pairnn._cli.doctor import _why_no_triton
+from pairnn._core.paths import BACKENDS, is_real_only
+from pairnn._kernels import library
+from pairnn._kernels.gpu import trial
 from pairnn.testing import Record, _support, pair, sample
 
 
@@ -80,6 +83,34 @@ def test_json_is_all_that_stdout_holds(doctor, device):
     assert report["counts"] == {"works": 4, "wrong": 4, "error": 4, "n/a": 0}
     first = {"operation": "good", "dtype": "float16", "status": "works", "detail": ""}
     assert report["results"][0] == first
+
+
+def test_it_says_which_back_ends_are_missing_and_why(doctor, monkeypatch):
+    monkeypatch.setattr(library, "missing", "they were not built.")
+    monkeypatch.setattr(trial, "INSTALLED", False)
+    status, out, _ = doctor([GOOD], "--device", "cpu")
+    assert status == 0
+    assert "back end cpu: missing: the compiled kernels are off, since they were not built" in out
+    assert "back end triton: missing: Triton is not installed" in out
+    assert "back end composed: present" in out
+
+    monkeypatch.setattr(library, "missing", None)
+    monkeypatch.setattr(trial, "INSTALLED", True)
+    found = json.loads(doctor([GOOD], "--device", "cpu", "--json")[1])["backends"]
+    assert tuple(found) == BACKENDS[1:]
+    assert found["cpu"] == {"present": True, "reason": None}
+    assert not found["triton"]["present"]
+    assert "--device cuda" in found["triton"]["reason"]
+
+
+def test_it_names_the_triton_kernels_that_fail_their_check(monkeypatch):
+    def use_triton(family, dtype):
+        return (family, dtype) != ("block weights", torch.bfloat16)
+
+    monkeypatch.setattr(trial, "INSTALLED", True)
+    monkeypatch.setattr(trial, "use_triton", use_triton)
+    monkeypatch.setattr(torch, "ones", lambda size, device, dtype: dtype)
+    assert _why_no_triton(torch.device("cuda")).endswith("run: block weights in bfloat16.")
 
 
 @pytest.mark.parametrize("name", ["cdua", "", "cuda:99", "xla:99", "hpu:99", "meta"])

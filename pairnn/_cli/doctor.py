@@ -18,6 +18,8 @@ from tqdm import tqdm
 
 from .. import __version__, testing
 from .._core.paths import real_only
+from .._kernels import library
+from .._kernels.gpu import trial
 from ..convert._files import atomically
 from ..testing import _support
 
@@ -65,6 +67,34 @@ def _hardware(device: torch.device) -> str:
     return describe(device) if describe else f"{platform.system()} {platform.machine()}"
 
 
+def _why_no_triton(device: torch.device) -> str | None:
+    if not trial.INSTALLED:
+        return "Triton is not installed. It comes with torch's CUDA builds for Linux."
+    if device.type != "cuda":
+        return "its kernels are for CUDA devices. Add --device cuda if you have one."
+    failed = [
+        f"{family} in {label}"
+        for family in trial.FAMILIES
+        for label, dtype in _support.DTYPES.items()
+        if dtype in trial.TOLERANCES
+        and not trial.use_triton(family, torch.ones(1, device=device, dtype=dtype))
+    ]
+    if failed:
+        return f"these kernels failed their check, so stock operations run: {', '.join(failed)}."
+    return None
+
+
+def _back_ends(device: torch.device) -> dict[str, str | None]:
+    """For each back end, why it is missing on this device, or None if it is present."""
+    no_cpp = library.missing and f"the compiled kernels are off, since {library.missing}"
+    return {
+        "triton": _why_no_triton(device),
+        "cpu": no_cpp if device.type == "cpu" else "its kernels are for the CPU.",
+        "composed": None,
+        "formula": None,
+    }
+
+
 def _why_unusable(page: Path) -> str | None:
     if not page.is_file():
         return f"--update needs an existing file, but there is none at {page}."
@@ -100,6 +130,7 @@ def run(args: argparse.Namespace) -> int:
     jobs = [partial(_support.examine, record, device) for record in records]
     if args.large:
         jobs.append(partial(_support.examine_large, device))
+    back_ends = _back_ends(device)  # first, so that a kernel's failure is shown with its cause
     with real_only() if args.real_only else nullcontext():
         findings = [f for job in tqdm(jobs, str(device), leave=False, unit="op") for f in job()]
 
@@ -118,13 +149,20 @@ def run(args: argparse.Namespace) -> int:
             "device": str(device),
             "hardware": _hardware(device),
             "real_only": args.real_only,
+            "backends": {
+                name: {"present": why is None, "reason": why} for name, why in back_ends.items()
+            },
             "counts": counts,
             "results": [asdict(finding) for finding in findings],
         }
         print(json.dumps(report, indent=2))
     else:
         faults = [f"{f.status}: {f.operation}, {f.dtype}: {f.detail}" for f in findings if f.detail]
-        print(table, "", *faults, summary, sep="\n")
+        ways = [
+            f"back end {name}: " + (f"missing: {why}" if why else "present")
+            for name, why in back_ends.items()
+        ]
+        print(table, "", *ways, "", *faults, summary, sep="\n")
     failed = tally["error"] + tally["wrong"] > 0
     if failed and not args.real_only:
         print(

@@ -155,16 +155,19 @@ def run_steps(
 
 def _tried(kind: Kind, x: Pair, h: Pair, c: Pair | None, *weights: Pair) -> tuple[Pair, ...]:
     state = (h,) if c is None else (h, c)
-    output, final = run_steps(kind, x, None, state, Weights(*[w / 4 for w in weights]), False)
+    output, final = run_steps(kind, x, None, state, Weights(*weights), reverse=False)
     return output, *final
 
 
 @trials(faster.FAMILY)
 def _trials(sample: Sample) -> Iterator[Trial]:
+    def coarse(*shape: int) -> Pair:  # exact in TF32, whose rounding could otherwise fail the trial
+        return (sample(*shape, 2).detach().mul(8).round() / 32).requires_grad_()
+
     for kind, c in ((GRU, None), (LSTM, sample(27, 5, 2))):
         rows = kind.blocks * 5
-        weights = sample(rows, 3, 2), sample(rows, 5, 2), sample(rows, 2), sample(rows, 2)
-        yield partial(_tried, kind), sample(2, 27, 3, 2), sample(27, 5, 2), c, *weights
+        weights = coarse(rows, 3), coarse(rows, 5), coarse(rows), coarse(rows)
+        yield partial(_tried, kind), coarse(2, 27, 3), coarse(27, 5), c, *weights
 
 
 def _step(op: str, kind: Kind, input: Pair, hx: Sequence[Pair] | None, w: Weights) -> State:
