@@ -12,6 +12,7 @@ import contextlib
 import copy
 import io
 import logging
+import multiprocessing
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -121,6 +122,13 @@ def cell(trial: Trial, name: str, way: str, ours: bool) -> str:
     return "yes"
 
 
+def row(name: str) -> list[str]:
+    (entry,) = [entry for entry in MODELS if entry.name == name]
+    trial, ours_first = Trial(entry), sorted(COLUMNS.values(), key=lambda column: not column[1])
+    cells = {column: cell(trial, name, *column) for column in ours_first}
+    return [name + " \\*" * bool(entry.branches), entry.package, *map(cells.get, COLUMNS.values())]
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("names", nargs="*")
@@ -139,14 +147,12 @@ def main() -> int:
             for way in ways[: 2 if e.branches else None]
         ]
         return int(set(cells) != {"yes"})
-    rows = []
-    for entry in entries:
-        trial, mark = Trial(entry), " \\*" if entry.branches else ""
-        cells = [cell(trial, entry.name, *column) for column in COLUMNS.values()]
-        rows.append([entry.name + mark, entry.package, *cells])
+    # A process for each, since a failed export can leave torch's global state broken.
+    with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:
+        rows = pool.map(row, [entry.name for entry in entries], chunksize=1)
     totals = [sum(row[2 + i] == "yes" for row in rows) for i in range(len(COLUMNS))]
     text = table(("Model", "Package", *COLUMNS), [*rows, [f"**Of {len(rows)}**", "", *totals]])
-    text += "\n\n\\* These choose a path or a size by a tensor's values:\n\n"
+    text += "\n\n\\* torch cannot capture these in a graph, with pairnn or without:\n\n"
     text += "\n".join(f"- {entry.name}: {entry.branches}" for entry in entries if entry.branches)
     print(text)
     if options.update:

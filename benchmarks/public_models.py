@@ -22,7 +22,7 @@ class PublicModel(NamedTuple):
     build: Builder
     """Returns the model and its positional inputs."""
     branches: str
-    """Where the forward pass reads a tensor's values to pick a path or a shape, if it does."""
+    """Why no graph can hold it, if none can: mostly that it picks a path or a size by values."""
 
 
 MODELS: list[PublicModel] = []
@@ -164,7 +164,12 @@ def nufft() -> Built:
     return model, (complex_noise(1, 1, 12, 12), complex_noise(1, 3, 12, 12), trajectory)
 
 
-@public("MoDL", "deepinv", "MRI")
+@public(
+    "MoDL",
+    "deepinv",
+    "MRI",
+    "has a parameter named `lambda`, which torch writes into code as it is",
+)
 def modl() -> Built:
     from deepinv.models import DnCNN, MoDL
     from deepinv.physics import MRI

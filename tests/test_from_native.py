@@ -5,6 +5,7 @@ import dataclasses
 import pickle
 import threading
 from collections import OrderedDict
+from types import SimpleNamespace
 
 import numpy as np
 import onnxruntime
@@ -133,7 +134,7 @@ def test_its_parts_and_methods_run_on_pairs(pair):
     x = torch.randn(2, 3, 8)
     assert_close(model.spectral(x), floats(native.spectral(x)))
     assert_close(model.power(), native.power())
-    assert type(model.conv) is pnn.Conv1d
+    assert isinstance(model.conv, nn.Conv1d)
 
 
 def test_it_returns_the_kind_that_it_is_given(pair):
@@ -250,6 +251,89 @@ def test_ties_and_a_class_registry_survive():
     assert Registered.kinds == {"tied": Tied}
 
 
+class Operator(nn.Module):
+    """The other ways in which Python code reaches a parameter."""
+
+    def __init__(self):
+        super().__init__()
+        self.weight, self.layer = nn.Parameter(torch.randn(2, 2, dtype=C)), nn.Linear(2, 2, dtype=C)
+        self.measure, self.listed = lambda z: z @ self.weight, [self.weight]
+        self.unused = nn.Tanh()
+        self.weight.register_hook(torch.triu)
+
+    def forward(self, z):
+        linear = [m for m in self.children() if isinstance(m, nn.Linear)]
+        return [self._adjoint(self.measure(linear[0](z))) * self.listed[0].abs().sum()]
+
+    def _adjoint(self, z):
+        return z @ self.weight.mH
+
+    @staticmethod
+    def square(z):
+        return z * z
+
+    @property
+    def phase(self):
+        return self.weight.angle()
+
+    def powers(self, z):
+        yield from (z * self.weight, z * self.weight**2)
+
+    def operator(self):
+        return lambda z: z @ self.weight
+
+
+@pytest.mark.parametrize("with_example", [True, False])
+def test_closures_lists_hooks_and_type_tests_follow_the_copy(with_example):
+    native, z = Operator(), torch.randn(2, 2, dtype=C)
+    native.register_forward_hook(lambda module, args, output: [output[0] * args[0]])
+    native.layer.register_full_backward_hook(lambda module, into, out: None)
+    model = from_native(native, z if with_example else None)
+    actual = step(model, floats(z).requires_grad_())
+    assert native.weight.grad is None
+    assert_close(actual, step(native, z.requires_grad_()))
+
+
+def test_no_way_in_computes_on_bare_pairs():
+    native, z = Operator(), torch.randn(2, 2, dtype=C)
+    model, view = from_native(native, z), pairnn.as_complex(floats(z))
+    assert_close(model.phase, native.phase)
+    assert_close([*map(pairnn.to_complex, model.powers(view))], [*native.powers(z)])
+    for way in (
+        lambda m: m._adjoint,
+        lambda m: m.square,
+        lambda m: m.unused,
+        lambda m: m.operator(),
+    ):
+        assert_close(pairnn.to_complex(way(model)(view)), way(native)(z))
+        with pytest.raises(ValueError, match="real or a pair"):
+            way(model)(floats(z))
+    with pytest.raises(TypeError, match="Parametrize or prune the original"):
+        nn.utils.parametrize.register_parametrization(model, "weight", nn.Tanh())
+    with pytest.raises(TypeError, match="double"):
+        model.to(torch.complex128)
+
+
+@pytest.mark.parametrize("make", [dict, SimpleNamespace])
+def test_the_model_may_keep_state_in_an_argument(make):
+    def accumulate(z, state):
+        items = state if isinstance(state, dict) else vars(state)
+        items["total"] = items.get("total", 1j) * z
+        return items["total"].imag
+
+    z, example, state = torch.tensor([1j]), make(), make()
+    model = from_native(accumulate, (z, example))
+    assert [model(floats(z), state).item() for _ in range(2)] == [0, -1]
+    assert (state if make is dict else vars(state))["total"].tolist() == [[0, -1]]
+    assert example == make()
+
+
+def test_a_file_may_be_loaded_while_it_runs(tmp_path):
+    torch.save(torch.tensor([1j, 2]), tmp_path / "maps.pt")
+    model = from_native(lambda z: z * torch.load(tmp_path / "maps.pt"))
+    assert model(torch.tensor([0.0, 1.0])).tolist() == [[-1, 0], [0, 2]]
+
+
 def test_other_threads_are_not_intercepted():
     seen = []
 
@@ -281,8 +365,10 @@ def test_a_model_that_would_differ_is_refused():
         from_native(Smuggled(), z)
     with pytest.raises(ConversionError, match="gradient of input 0 differs"):
         from_native(WrongGradient(), z)
-    with pytest.raises(ConversionError, match=r"original fails.*not pairs"):
+    with pytest.raises(ConversionError, match=r"original fails.*give complex tensors"):
         from_native(nn.Linear(2, 2, dtype=C), floats(z))
+    with pytest.raises(ConversionError, match="no complex tensor appears"):
+        from_native(lambda z: z * z, floats(z))
     with pytest.raises(ConversionError, match="lazy"):
         from_native(nn.LazyLinear(2, dtype=C), z)
     with pytest.raises(TypeError, match=r"instance of torch.nn.Module"):
@@ -346,6 +432,29 @@ def test_compiled_code_keeps_python_state_and_result_types():
     for run in (compiled, compiled, model, compiled):
         assert_close(run(floats(z)).values, floats(native(z).values))
         native.gain = model.gain = 2.0
+
+
+@pytest.mark.slow
+def test_compiled_code_follows_settings_and_tells_models_apart():
+    class Tuned(nn.Module):
+        def __init__(self, act):
+            super().__init__()
+            self.weight, self.act = nn.Parameter(torch.tensor(3 + 4j)), act
+            self.gains, self.settings = [1j], SimpleNamespace(distance=1.0)
+
+        def forward(self, z):
+            self.weight.data = self.weight.data / self.weight.data.abs()
+            return self.act(z * self.weight) * self.gains[0] * self.settings.distance
+
+    z = torch.randn(2, dtype=C)
+    for act in (torch.sin, torch.cos):
+        native = Tuned(act)
+        model = from_native(native, z)
+        compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
+        for change in ("pass", "m.gains[0] = 2j", "m.settings.distance = 3.0", "m.act = torch.exp"):
+            for m in (native, model):
+                exec(change, {"m": m, "torch": torch})
+            assert_close(compiled(floats(z)), floats(native(z)))
 
 
 @pytest.mark.slow

@@ -52,6 +52,8 @@ EXPRESSIONS = """
     y = z.clone(); y *= w; y += 1j; y /= r; y -= z; y.mul_(w).conj_physical_(); y **= 2
     y = z.clone(); y[1:].T.unsqueeze(0).mul_(2j); y.real.add_(1); y.imag = r
     y = z.clone(); y.conj()[0] = 1j; y.mH[:, 1] *= w[0]
+    (-(r**2 + z.new_zeros(8, 3, 4))).sqrt() + (-1 * (r**2 + z.new_zeros(8, 3, 4))).log()
+    y = z.clone(); y.conj().real.mul_(2); y.fill_diagonal_(1j); y = reversed(y)
     y = z.clone(); v = y.conj(); y += 1j; y = v + 0
     y = z.clone(); y.index_add_(1, torch.tensor([0, 0, 2, 1]), w); y.diagonal().fill_(3j)
     y = z.clone(); y.unsqueeze_(-1).transpose_(0, 1); y.copy_(w.T[..., None])
@@ -108,7 +110,7 @@ def test_it_is_a_view(dtype, offset, device):
     assert pairnn.from_complex(z) is x
     z[1].view(3, 1)[1:] += 2j
     z.T[0, 0] = 1
-    z.fill_diagonal_(0.5 + z[0, 0].item())  # which has no rule of ours
+    z.fill_diagonal_(wrap=True, fill_value=0.5 + z[0, 0].item())  # which has no rule of ours
     assert x.tolist() == [[[1.5, 0], [0, 0], [0, 0]], [[0, 0], [1.5, 0], [0, 2]]]
     assert pairnn.from_complex(z * z).dtype == dtype
 
@@ -125,6 +127,16 @@ def test_python_sees_complex_numbers():
     assert np.asarray(z).tolist() == copy.deepcopy(z).tolist() == [1 + 2j, 0]
     torch.save(z, file := io.BytesIO())
     assert torch.equal(torch.load(io.BytesIO(file.getvalue())), torch.tensor([1 + 2j, 0]))
+
+
+def test_calls_that_replace_a_tensors_memory():
+    x = torch.ones(2, 3, 2)
+    z = pairnn.as_complex(x)
+    z.conj().imag.mul_(2)
+    out = torch.mul(z, 1j, out=pairnn.as_complex(torch.empty(0, 2)))
+    assert out.tolist() == [[-2 + 1j] * 3] * 2
+    nn.init.kaiming_uniform_(pairnn.as_complex(x.requires_grad_()))
+    assert 0 < x.abs().max() <= 2**0.5
 
 
 def test_mistakes_get_torchs_errors_and_change_nothing():

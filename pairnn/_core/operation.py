@@ -86,29 +86,25 @@ def _refuse_pair_times_i(op: str, x: Tensor) -> None:
         )
 
 
-def _through_pairs(
-    function: Callable[..., Any], meanings: Meanings, is_layer: bool, args: Any, kwargs: Any
-) -> Any:
+def _through_pairs(function: Callable[..., Any], meanings: Meanings, args: Any, kwargs: Any) -> Any:
     """Call `function` with a pair for each complex tensor, and return the kind that was given."""
     given: list[tuple[bool, Pair]] = []
 
     def unwrap(x: Tensor) -> Tensor:
         if not is_complex(x):
             return x
-        if not is_layer and not isinstance(x, Complex):
+        if not meanings.is_layer and not isinstance(x, Complex):
             _refuse_pair_times_i(function.__name__, x)
         given.append((isinstance(x, Complex), pair_of(x)))
         return given[-1][1]
 
     def wrap(x: Pair) -> Tensor:
-        # Layers return pairs channels-last, but code written for torch may `view` a result.
-        x = x.contiguous() if is_layer and given[0][1].is_contiguous() else x
         return view_of(x) if any(is_view for is_view, _ in given) else as_native(widen(x))
 
     pairs = meanings.pairs(args, kwargs)
     args, kwargs = meanings.map_arguments(unwrap, pairs, args, kwargs)
     result = function(*args, **kwargs)
-    return meanings.map_result(wrap, pairs, result) if given else result
+    return meanings.map_result(wrap, pairs, result, given[0][1]) if given else result
 
 
 def _as_wrapper(call: Callable[..., Any], function: Callable[P, R]) -> Callable[P, R]:
@@ -127,7 +123,6 @@ def operation(function: Callable[P, R]) -> Callable[P, R]:
     among them are `torch.device(...)` and those that `torch.export` depends on.
     """
     op, meanings = function.__name__.lstrip("_"), Meanings(function)
-    is_layer = function.__module__.startswith("pairnn.nn.")
     checks = tuple(
         (position if p.kind is p.POSITIONAL_OR_KEYWORD else sys.maxsize, name, check)
         for position, (name, p) in enumerate(meanings.parameters.items())
@@ -150,7 +145,7 @@ def operation(function: Callable[P, R]) -> Callable[P, R]:
             return checked(*args, **kwargs)
         if isinstance(found, fx.Proxy):
             return found.tracer.create_proxy("call_function", call, args, kwargs)
-        return _through_pairs(checked, meanings, is_layer, args, kwargs)
+        return _through_pairs(checked, meanings, args, kwargs)
 
     _as_wrapper(checked, function)
     _as_wrapper(call, function).meanings = meanings  # type: ignore[attr-defined]
@@ -168,7 +163,7 @@ def takes_complex(function: Callable[P, R]) -> Callable[P, R]:
         if open_blocks and any(not mode.enters_layers for mode in listening()):
             return handle_torch_function(call, (), *args, **kwargs)
         if isinstance(_unusual((*args, *kwargs.values()) if kwargs else args), Tensor):
-            return _through_pairs(function, meanings, meanings.is_method, args, kwargs)
+            return _through_pairs(function, meanings, args, kwargs)
         return function(*args, **kwargs)
 
     _as_wrapper(call, function).meanings = meanings  # type: ignore[attr-defined]

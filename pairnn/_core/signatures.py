@@ -66,6 +66,7 @@ class Meanings:
         ]
         self.rest = next((m for kind, m in kinds if kind == inspect.Parameter.VAR_POSITIONAL), None)
         self.is_method = "self" in self.parameters
+        self.is_layer = self.is_method or function.__module__.startswith("pairnn.nn.functional")
         flag = self.parameters.get("pair_input")
         self.pair_input = flag is not None and flag.default is True
 
@@ -99,8 +100,16 @@ class Meanings:
         )
 
     def map_result(
-        self, function: Callable[[Any], Any], wanted: tuple[Holds, ...], result: Any
+        self, function: Callable[[Any], Any], wanted: tuple[Holds, ...], result: Any, like: Any
     ) -> Any:
-        return map_meant(
-            lambda x: function(x) if x.is_floating_point() else x, wanted, self.result, result
-        )
+        """`function` of each pair in the result of a call whose first pair was `like`, if any.
+
+        Layers return pairs channels-last, but code written for torch may `view` its results. So
+        here, as there, a contiguous input gives a contiguous output.
+        """
+        dense = self.is_layer and like is not None and like.is_contiguous()
+
+        def wrap(x: Tensor) -> Any:
+            return function(x.contiguous() if dense else x) if x.is_floating_point() else x
+
+        return map_meant(wrap, wanted, self.result, result)

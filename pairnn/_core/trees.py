@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable
-from types import FunctionType, ModuleType
+from operator import setitem
+from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 from torch import Tensor, nn
 
-_OPAQUE = (int, float, str, type, FunctionType, ModuleType, nn.Module)
+_OPAQUE = (int, float, str, type, FunctionType, MethodType, ModuleType, nn.Module)
 
 
 def _like_dict(old: dict[Any, Any], items: dict[Any, Any]) -> dict[Any, Any]:
@@ -38,17 +39,27 @@ def map_tensors(function: Callable[[Tensor], Any], tree: Any) -> Any:
     return map_leaves(lambda x: function(x) if isinstance(x, Tensor) else x, tree)
 
 
-def map_held(function: Callable[[Tensor], Any], tree: Any, outer: tuple[Any, ...] = ()) -> Any:
+def map_held(
+    function: Callable[[Tensor], Any],
+    tree: Any,
+    in_place: bool = False,
+    outer: tuple[Any, ...] = (),
+) -> Any:
     """`map_tensors`, which also looks into dataclasses and other objects that carry tensors.
 
-    Whatever holds nothing that changes is returned itself. Anything else is copied, and keeps its
-    type.
+    Whatever holds nothing that changes is returned itself. Anything else keeps its type, and is
+    copied, or with `in_place` changed if it can be.
     """
     if isinstance(tree, Tensor):
         return function(tree)
     old = {} if any(tree is x for x in outer) else contents(tree)
-    new = {key: map_held(function, item, (*outer, tree)) for key, item in old.items()}
-    return tree if all(new[key] is item for key, item in old.items()) else refilled(tree, new)
+    new = {key: map_held(function, item, in_place, (*outer, tree)) for key, item in old.items()}
+    changed = {key: item for key, item in new.items() if item is not old[key]}
+    if changed and (isinstance(tree, tuple) or not in_place):
+        return refilled(tree, new)
+    for key, item in changed.items():
+        (setitem if isinstance(tree, (dict, list)) else object.__setattr__)(tree, key, item)
+    return tree
 
 
 def contents(tree: Any) -> dict[Any, Any]:
@@ -68,7 +79,7 @@ def refilled(tree: Any, new: dict[Any, Any]) -> Any:
         return type(tree)(*items) if hasattr(tree, "_fields") else type(tree)(items)
     if isinstance(tree, dict):
         return _like_dict(tree, new)
-    result = object.__new__(type(tree))
+    result = SimpleNamespace() if type(tree) is SimpleNamespace else object.__new__(type(tree))
     for name, item in new.items():
         object.__setattr__(result, name, item)  # a dataclass may be frozen
     return result

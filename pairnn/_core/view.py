@@ -61,6 +61,14 @@ class Complex(Tensor):
         else:
             super().__setattr__(name, value)
 
+    def set_(self, *args: Any, **kwargs: Any) -> Any:
+        """As `Tensor.set_`, by which files are loaded. That too never asks `__torch_function__`."""
+        dtype, device = self.dtype, self.device
+        with private.no_interception():
+            native = torch.empty(0, dtype=dtype, device=device).set_(*args, **kwargs)
+            torch.utils.swap_tensors(self, view_of(native_pair(native)))
+        return self
+
     def _pair_with_history(self) -> Pair:
         raise _refuse("A torch.autograd.Function")
 

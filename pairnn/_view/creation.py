@@ -136,7 +136,7 @@ def _from_data(
         return NotImplemented
     values = np.asarray(data, None if given_complex and is_array else complex)
     part = dtype.to_real() if dtype else None if is_array else torch.get_default_dtype()
-    x = torch.tensor(np.stack((values.real, values.imag), -1), dtype=part, device=device)
+    x = function(values[..., None].view(values.real.dtype), dtype=part, device=device)
     return _finished(_FILLS["empty"], x, **kwargs)
 
 

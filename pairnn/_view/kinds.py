@@ -7,6 +7,7 @@ A name is `"add"` for both `torch.add` and `Tensor.add`, or a path from `torch`,
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial, reduce
 from typing import Any
 
@@ -105,10 +106,9 @@ def by_function(function: Any, autocast: bool = False) -> Rule:
             return NotImplemented
         to_pair = partial(promoted, dtype=part_dtype(found) if dtype is None else dtype.to_real())
         args, kwargs = meanings.map_arguments(to_pair, pairs, args, kwargs)
-        if autocast or not found:
-            return meanings.map_result(view_of, pairs, function(*args, **kwargs))
-        with no_autocast(found[0]):
-            return meanings.map_result(view_of, pairs, function(*args, **kwargs))
+        first = args[0] if args and isinstance(args[0], Tensor) else None
+        with nullcontext() if autocast or not found else no_autocast(found[0]):
+            return meanings.map_result(view_of, pairs, function(*args, **kwargs), first)
 
     return rule
 

@@ -155,6 +155,14 @@ def _clone(input: Tensor, *, memory_format: Any = torch.preserve_format) -> Tens
     return copy.contiguous(memory_format=memory_format)
 
 
+@composite("Tensor.fill_diagonal_")
+def _fill_diagonal(input: Tensor, fill_value: Any, wrap: bool = False) -> Any:
+    if wrap or input.ndim != 2:
+        return NotImplemented
+    input.diagonal().fill_(fill_value)
+    return input
+
+
 @composite("flip")
 def _flip(input: Tensor, *given: Any, **named: Any) -> Tensor:
     return shape.flip(input, _sizes(given, named))
@@ -206,6 +214,7 @@ composites(
         "Tensor.H": lambda input: input.T.conj(),
         "Tensor.mH adjoint": lambda input: input.mT.conj(),
         "concat concatenate": lambda tensors, dim=0: torch.cat(tensors, dim),
+        "Tensor.__reversed__": lambda input: input.flip(0),
         "fliplr": lambda input: input.flip(1),
         "flipud": lambda input: input.flip(0),
         "hsplit": lambda input, sections: input.tensor_split(sections, min(input.ndim - 1, 1)),

@@ -9,8 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._core.layout import move_axis
-from .._core.view import is_complex, pair_of, view_of
+from .._core.layout import move_axis, view_complex, view_pair
+from .._core.paths import use_complex_kernel
+from .._core.view import pair_of, view_of
 from .._tensor import arithmetic, boundary, elementary, modulus, pointwise
 from .kinds import (
     by_function,
@@ -41,32 +42,24 @@ register("sub subtract Tensor.__sub__", _difference, in_place=partial(updating, 
 _product, _quotient = by_function(arithmetic.mul), by_function(arithmetic.div)
 
 
-def _with_real(z: Tensor, r: Any) -> tuple[Tensor, Any]:
-    """A complex and a real operand, so that the real one can act on both parts."""
-    dtype = part_dtype([z, r])
-    if not isinstance(r, Tensor):
-        return promoted(z, dtype), r
-    return promoted(z, dtype), r.to(dtype).unsqueeze(-1) if r.ndim > 0 else r.to(dtype)
-
-
-def _is_real(x: Any) -> bool:
-    return isinstance(x, (Tensor, int, float, torch.SymInt, torch.SymFloat)) and not is_complex(x)
+def _keeps_signs(factor: Any) -> bool:
+    """Other real factors are promoted, since the sign of a zero picks a branch cut's side."""
+    return type(factor) in (int, float) and factor > 0
 
 
 @primitive("mul multiply Tensor.__mul__ Tensor.__rmul__")
 def _mul(input: Any, other: Any) -> Tensor:
-    for z, r in ((input, other), (other, input)):
-        if is_complex(z) and _is_real(r):
-            return view_of(torch.mul(*_with_real(z, r)))
-    return _product(input, other)
+    return (
+        view_of(pair_of(viewed(input)) * other) if _keeps_signs(other) else _product(input, other)
+    )
 
 
 @primitive("div divide true_divide Tensor.__truediv__")
 def _div(input: Any, other: Any, *, rounding_mode: None = None) -> Any:
     if rounding_mode is not None:
         return NotImplemented
-    if is_complex(input) and _is_real(other):
-        return view_of(torch.div(*_with_real(input, other)))
+    if _keeps_signs(other):
+        return view_of(pair_of(viewed(input)) / other)
     return _quotient(input, other)
 
 
@@ -77,7 +70,8 @@ register("Tensor.__itruediv__ Tensor.__idiv__", partial(overwriting, _div))
 
 @primitive("neg negative Tensor.__neg__")
 def _negative(input: Tensor) -> Tensor:
-    return view_of(-pair_of(viewed(input)))
+    x = pair_of(viewed(input))  # torch's kernel decides the sign of a zero part, where it may
+    return view_of(view_pair(-view_complex(x)) if use_complex_kernel(x) else 0 - x)
 
 
 @primitive("conj")
@@ -102,8 +96,17 @@ def _as_complex(input: Tensor) -> Tensor:
     return boundary.as_complex(input)
 
 
-for _index, _name in enumerate(("real", "imag")):
-    register(_name, lambda input, index=_index: pair_of(viewed(input)).select(-1, index))
+@primitive("real")
+def _real(input: Tensor) -> Tensor:
+    return viewed(input).stored.select(-1, 0)
+
+
+@primitive("imag")
+def _imag(input: Tensor) -> Tensor:
+    z = viewed(input)
+    if z.conjugated and use_complex_kernel(z.stored):  # torch can negate lazily, so writes arrive
+        return view_complex(z.stored).conj().imag
+    return pair_of(z).select(-1, 1)
 
 
 _where = by_function(pointwise.where)
@@ -219,7 +222,7 @@ composites(
         "ldexp": lambda input, other: input * 2.0**other,
         "lerp": lambda input, end, weight: input + weight * (end - input),
         "asinh arcsinh": lambda input: _times_i(_times_i(input).asin(), -1),
-        "atanh arctanh": lambda input: (input.log1p() - (-input).log1p()) / 2,
+        "atanh arctanh": lambda input: (input.log1p() - _times_i(_times_i(input)).log1p()) / 2,
         "atan arctan": lambda input: _times_i(_times_i(input).atanh(), -1),
         "special.expit": lambda input: input.sigmoid(),
         "F.softsign": lambda input: input / (1 + input.abs()),

@@ -65,6 +65,13 @@ def _represent(z: Complex, **options: Any) -> str:
     return natively(lambda x: repr(x.detach()), z).replace("tensor", "Complex").replace("\n", "\n ")
 
 
+def _pickled(z: Complex, protocol: int) -> Any:
+    """A native tensor, which any program can read, unless it must stay tied to a parameter."""
+    if isinstance(z.stored, torch.nn.Parameter):
+        return view_of, (z.stored, z.conjugated)
+    return natively(lambda x: x.detach().__reduce_ex__(protocol), z)
+
+
 _about("device is_cpu is_cuda is_mps is_xpu is_meta is_sparse is_nested is_quantized is_mkldnn")
 _about("Tensor.device Tensor.layout get_device is_pinned is_shared is_inference is_neg is_signed")
 _about("requires_grad grad_fn is_leaf retains_grad retain_grad output_nr _version _is_view")
@@ -87,8 +94,7 @@ _about("Tensor.__repr__", _represent)
 _about("Tensor.__format__", lambda z, spec: format(z.item() if z.ndim == 0 else repr(z), spec))
 _about("Tensor.__dir__", lambda z: dir(type(z)))
 _about("Tensor.__deepcopy__", lambda z, memo: view_of(copy.deepcopy(z.stored, memo), z.conjugated))
-# A file holds a native tensor, which any program can read.
-_about("Tensor.__reduce_ex__", lambda z, n: natively(lambda x: x.detach().__reduce_ex__(n), z))
+_about("Tensor.__reduce_ex__", _pickled)
 
 moves("detach", Tensor.detach)
 moves("Tensor.data", lambda x: x.data)
@@ -113,7 +119,8 @@ def _set_grad(z: Complex, grad: Tensor | None) -> None:
 
 def _set_data(z: Complex, data: Tensor) -> None:
     z.stored.data = pair_of(data)
-    become(z, view_of(z.stored))
+    if not torch.compiler.is_compiling():
+        become(z, view_of(z.stored))
 
 
 def _hook(z: Complex, hook: Any) -> Any:

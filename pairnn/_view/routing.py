@@ -15,7 +15,7 @@ from .._core.paths import is_onnx_export, is_real_only
 from .._core.precision import widen
 from .._core.trees import map_tensors
 from .._core.view import Complex, is_complex, pair_of
-from .operands import viewed, write
+from .operands import become, viewed, write
 
 Rule = Callable[..., Any]
 
@@ -26,6 +26,7 @@ MAKERS: set[Any] = set()
 """The functions whose rules also apply to real arguments, since they can make a complex tensor."""
 
 _NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
+_INITIALISERS = [x for x in vars(torch.nn.init).values() if callable(x)]
 _NOTHING_COMPLEX = (int, float, bool, type(None), slice, str)
 
 
@@ -103,18 +104,18 @@ def natively(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     def native(x: Tensor) -> Tensor:
         return as_native(widen(pair_of(x))) if isinstance(x, Complex) else x
 
-    given, named = map_tensors(native, (args, kwargs))
-    name = name_of(function)
+    name, first = name_of(function), next(iter((*args, *kwargs.values())), None)
     changes = name in ("__setitem__", "__set__") or (name[-1] == "_" and name[-2] != "_")
-    if not (changes or kwargs.get("inplace")) or not isinstance(args[0], Complex):
+    if not (changes or kwargs.get("inplace")) or not isinstance(first, Complex):
+        given, named = map_tensors(native, (args, kwargs))
         return map_tensors(viewed, function(*given, **named))
     # The native tensor may be a copy, so the change is made on one and written back.
-    changed = given[0].clone()
-    result = function(changed, *given[1:], **named)
-    if changed.shape != args[0].shape:
-        raise RuntimeError(f"{name}: a pairnn.Complex cannot change its shape in this way.")
-    write(args[0], changed)
-    return args[0] if result is changed else result
+    with torch.set_grad_enabled(torch.is_grad_enabled() and function not in _INITIALISERS):
+        changed = native(first).clone()
+        given, named = map_tensors(lambda x: changed if x is first else native(x), (args, kwargs))
+        result = function(*given, **named)
+        write(first, changed) if changed.shape == first.shape else become(first, viewed(changed))
+    return first if result is changed else result
 
 
 def _into(function: Callable[..., Any], args: Any, /, out: Any, **kwargs: Any) -> Any:

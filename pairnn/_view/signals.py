@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import fft
+from .._core.paths import is_onnx_export
 from .._core.view import is_complex
 from ..fft._short_time import istft, stft
 from ..nn import functional
@@ -51,6 +52,16 @@ def _hermitian(axes: str) -> None:
 
 for _axes in ("", "2", "n"):
     _hermitian(_axes)
+
+
+@primitive("fft.fftfreq", makes=True)
+def _frequencies(n: int, d: float = 1.0, *, dtype: Any = None, device: Any = None) -> Any:
+    """These are real, but go with every transform, and torch's do not export to ONNX."""
+    if not is_onnx_export():
+        return NotImplemented
+    steps = (torch.arange(n, device=device) + n // 2) % n - n // 2
+    return steps.to(dtype or torch.get_default_dtype()) / (n * d)
+
 
 _analyse, _synthesise = (by_function(f, autocast=True) for f in (stft, istft))
 

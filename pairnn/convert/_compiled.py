@@ -12,8 +12,11 @@ import itertools
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from inspect import isroutine
+from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
@@ -21,12 +24,39 @@ from torch.overrides import TorchFunctionMode
 from .._core import private
 from .._core.trees import contents, held, leaves, refilled
 from .._core.view import Complex, is_complex
-from .._tensor.boundary import from_complex, to_complex
+from .._tensor.boundary import from_complex
 from .._view.operands import viewed
-from ._boundary import run
+from ._converted import call_from_outside, drop_views
 
 Place = tuple[str, str]
 """The path of a submodule, and the name of one of its attributes."""
+
+
+_SCALARS = (bool, int, float, complex, str, type(None))
+_ORDINARY = (object.__getattribute__, SimpleNamespace.__getattribute__)
+_TORCHS_OWN = vars(nn.Module()).keys() - {"training"}
+
+
+def _is_data(value: Any) -> bool:
+    """Whether this can be an argument of a node of the graph."""
+    if type(value) in (tuple, list, dict):
+        return all(type(k) in (int, str) and _is_data(x) for k, x in contents(value).items())
+    is_tensor = isinstance(value, (Tensor, np.number)) and not isinstance(value, Complex)
+    return is_tensor or type(value) in _SCALARS
+
+
+def _own_copy(value: Any) -> Any:
+    """In ordinary containers, where the graph hands over immutable ones."""
+    if isinstance(value, dict):
+        return {key: _own_copy(x) for key, x in value.items()}
+    return [_own_copy(x) for x in value] if isinstance(value, list) else value
+
+
+def _unchanged(old: Any, new: Any) -> bool:
+    if old is new or not isinstance(old, (dict, list)):
+        return old is new
+    before, after = contents(old), contents(new)
+    return before.keys() == after.keys() and all(_unchanged(x, after[k]) for k, x in before.items())
 
 
 class _Plan:
@@ -62,8 +92,16 @@ class _Trace:
 
     def __init__(self, model: nn.Module, method: Callable[..., Any]) -> None:
         self.model, self.method, self.plan = weakref.ref(model), method, None
-        kinds = (bool, int, float, str, Tensor)
-        self.places = [place for place, x in _variables(model).items() if isinstance(x, kinds)]
+        variables = _variables(model).items()
+        self.places = [place for place, x in variables if _is_data(x)]
+        self.functions = [place for place, x in variables if isroutine(x)]
+        self.settings = [
+            (*place, key)
+            for place, x in variables
+            if type(x).__getattribute__ in _ORDINARY and not callable(x) and not _is_data(x)
+            for key, item in getattr(x, "__dict__", {}).items()
+            if type(item) in _SCALARS
+        ]
 
 
 class _Traces:
@@ -83,14 +121,13 @@ def _variables(model: nn.Module) -> dict[Place, Any]:
         for path, module in model.named_modules()
         for store in _stores(module)
         for name, value in dict.items(store)
+        if name not in _TORCHS_OWN
     }
 
 
 @torch.compiler.assume_constant_result
 def _new_trace(model: nn.Module, method: Callable[..., Any]) -> str:
-    for module in model.modules():  # views that an eager call left behind
-        left = {name: x for name, x in vars(module).items() if isinstance(x, Complex)}
-        vars(module).update({name: to_complex(x) for name, x in left.items()})
+    model.apply(drop_views)
     key = f"trace{next(_keys)}"
     setattr(_traces, key, _Trace(model, method))
     weakref.finalize(model, delattr, _traces, key)
@@ -112,13 +149,19 @@ def _holding(model: nn.Module, values: dict[Place, Any]) -> Iterator[None]:
 
 
 @torch.compiler.allow_in_graph
-def _pure_call(key: str, values: list[Any], args: Any, kwargs: Any) -> list[Tensor]:
+def _pure_call(key: str, values: list[Any], _: list[Any], args: Any, kwargs: Any) -> list[Tensor]:
     trace, tensors = getattr(_traces, key), list[Tensor]()
-    model = trace.model()
-    with _holding(model, dict(zip(trace.places, values, strict=True))), _Constants():
-        before = _variables(model)
-        result = run(model, trace.method, args, dict(kwargs))
-        changes = [(*p, x) for p, x in _variables(model).items() if before.get(p, before) is not x]
+    model, given = trace.model(), dict(zip(trace.places, values, strict=True))
+    with _holding(model, _own_copy(given)), _Constants():
+        before, arguments = _variables(model) | given, _own_copy([list(args), kwargs])
+        result = call_from_outside(model, trace.method, *arguments)
+        if not _unchanged([list(args), kwargs], arguments):
+            raise RuntimeError(
+                "The model changes a list or dict that it was given, which compiled code would "
+                "not. Have it return the new state."
+            )
+        after = _variables(model).items()
+        changes = [(*p, x) for p, x in after if not _unchanged(before.get(p, model), x)]
         plan = _Plan((result, changes), tensors)
     trace.plan = trace.plan or plan
     return tensors
@@ -135,6 +178,11 @@ class _Constants(TorchFunctionMode):
                     "but is not one of its parameters, so compiled code could not train it. Give "
                     "from_native a module that holds it."
                 )
+        if func == Tensor.data.__set__ and args[0].shape == args[1].shape:  # type: ignore[attr-defined]
+            func, args = (
+                Tensor.copy_,
+                (args[0].detach(), args[1].detach()),
+            )  # which a graph can hold
         return func(*args, **(kwargs or {}))
 
 
@@ -143,7 +191,11 @@ def run_compiled(model: Any, method: Callable[..., Any], args: Any, kwargs: Any)
     key = _new_trace(model, method)
     trace = getattr(_traces, key)
     values = [getattr(model.get_submodule(path), name) for path, name in trace.places]
-    tensors = _pure_call(key, values, args, kwargs)
+    # Dynamo compiles again when something that it has looked at changes.
+    watched = [id(model)]
+    watched += [callable(getattr(model.get_submodule(p), name)) for p, name in trace.functions]
+    watched += [getattr(getattr(model.get_submodule(p), n), k) for p, n, k in trace.settings]
+    tensors = _pure_call(key, values, watched[1:], args, kwargs)
     result, changes = trace.plan.build(tensors)
     for path, name, value in changes:
         setattr(model.get_submodule(path), name, value)

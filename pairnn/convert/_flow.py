@@ -15,7 +15,7 @@ from .._core.types import Pair, RealTensor
 from .._core.view import is_complex
 from .._tensor.boundary import from_complex, to_complex
 from ..nn._base import Layer
-from ._boundary import Converted
+from ._converted import Converted
 from ._errors import ConversionError
 from ._program import (
     Program,

@@ -3,19 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
 import torch
 from torch import Tensor, nn
 
+from .._core.interception import Interceptor
 from .._core.trees import held
+from .._core.view import is_complex, view_of
 from .._tensor.boundary import from_complex
-from ..nn._base import as_module
-from ._boundary import Converted, Kinds, Views, by_name, converted_class, load_native
-from ._errors import refusal
+from ..nn._base import Function, as_module
+from ..nn.utils._probe import could_be_pair
+from ._converted import Converted, Kinds, Views, converted_class, forward_arguments, load_native
+from ._errors import ConversionError, refusal
 from ._modules import LINEAR_LAYERS
 from ._native_check import Example, check, observe
-from ._tree import alterations, is_stock_layer, named_state, place, recast, twin
+from ._tree import (
+    alterations,
+    as_state,
+    copy_with,
+    is_stock_layer,
+    named_state,
+    place,
+    recast,
+    twin,
+)
+
+Seen: TypeAlias = dict[str, Kinds | None]
+"""What each module that the example ran was given; None if it met no complex tensor."""
 
 
 def from_native(
@@ -59,10 +74,25 @@ def from_native(
             return _convert(original, None)
         args = () if example is None else example if type(example) is tuple else (example,)
         given = Example(args, dict(example_kwargs or {}))
-        seen: dict[str, Kinds] = {}
-        expected = observe(_recording(original, seen), given)
+        seen: Seen = {}
+        with _Watch() as watch:
+            expected = observe(_recording(original, seen), given)
+        if not watch.saw_complex and any(map(could_be_pair, held(given))):
+            raise ConversionError(
+                "from_native: no complex tensor appears when the model runs on the example. If the "
+                "example holds pairs, give pairnn.to_complex of them."
+            )
         result = _convert(original, seen)
         check(original, result, given, expected)
+        return result
+
+
+class _Watch(Interceptor):
+    saw_complex = False
+
+    def intercept(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        result = function(*args, **kwargs)
+        self.saw_complex |= is_complex(result)
         return result
 
 
@@ -80,70 +110,76 @@ def _refuse_what_cannot_run(model: nn.Module) -> None:
         raise refusal(f"from_native: cannot convert {type(model).__name__}.", problems)
 
 
-def _recording(model: nn.Module, seen: dict[str, Kinds]) -> nn.Module:
-    """A copy of `model`, whose modules note in `seen` what they are given in their first call."""
+def _recording(model: nn.Module, seen: Seen) -> nn.Module:
+    """A copy of `model`, whose modules note in `seen` what they are given."""
     copy = twin(model, Tensor.clone)
     for name, module in copy.named_modules():
 
         def note(module: nn.Module, args: Any, kwargs: Any, output: Any, name: str = name) -> None:
-            arguments = by_name(type(module).forward, args, kwargs).items()
+            arguments = forward_arguments(module, args, kwargs).items()
             kinds = {key: [x.is_complex() for x in held(value)] for key, value in arguments}
-            if not name or any(x.is_complex() for x in held((args, kwargs, output))):
-                seen.setdefault(name, kinds)
+            real = name and not any(x.is_complex() for x in held((args, kwargs, output)))
+            seen[name] = seen.get(name) or (None if real else kinds)
 
         module.register_forward_hook(note, with_kwargs=True)
     return copy
-
-
-def _as_pairs(x: Tensor) -> Tensor:
-    return from_complex(x).clone() if x.is_complex() else x.clone()
 
 
 def _has_complex_state(module: nn.Module) -> bool:
     return any(x.is_complex() for x in named_state(module).values())
 
 
-def _convert(original: nn.Module, seen: dict[str, Kinds] | None) -> nn.Module:
-    """`seen` has the modules that met a complex tensor in the example, if there was one."""
-    root = twin(original, _as_pairs)
+def _copy_on_pairs(original: nn.Module) -> nn.Module:
+    """A copy that has a view of a new pair for each complex tensor, wherever it had that tensor."""
+
+    def stand_in(x: Tensor) -> Tensor:
+        new = as_state((from_complex(x.detach()) if x.is_complex() else x.detach()).clone(), x)
+        new = view_of(new) if x.is_complex() else new
+        for hook in (x._backward_hooks or {}).values():
+            new.register_hook(hook)
+        return new
+
+    return copy_with(original, {id(x): stand_in(x) for x in named_state(original).values()})
+
+
+def _convert(original: nn.Module, seen: Seen | None) -> nn.Module:
+    root = _copy_on_pairs(original)
+    # With no code of the user's to ask for their types, linear layers become pairnn's.
+    stock = seen is None and all(_is_stock(m) and not alterations(m) for m in original.modules())
     for (name, source), module in zip(original.named_modules(), root.modules(), strict=True):
-        if _is_plain_linear(source):  # so that pairnn's tools know it, and its kernels serve it
+        if stock and _is_plain_linear(source):
             recast(module, LINEAR_LAYERS[type(source)])
-        elif not name or _meets_complex(source, None if seen is None else name in seen):
+        elif not name or _may_meet_complex(source, (seen or {}).get(name, {}) is not None):
             if not isinstance(module, Converted):
-                module.__class__ = converted_class(cast(Any, type(module)))
-            kinds = None if seen is None else seen.get(name, {})
+                hooks = bool(module._forward_hooks or module._forward_pre_hooks)
+                module.__class__ = converted_class(cast(Any, type(module)), hooks)
+            kinds = None if seen is None else seen.get(name) or {}
             vars(module).update(_kinds=kinds, _is_root=not name)
         elif not _has_complex_state(source):
             continue
-        _view_state(source, module)
+        for store in ("_parameters", "_buffers"):
+            vars(module)[store] = Views.of(vars(module)[store])
+        module.register_load_state_dict_pre_hook(load_native)
     return root
 
 
-def _meets_complex(module: nn.Module, in_example: bool | None) -> bool:
+def _is_stock(module: nn.Module) -> bool:
+    ours_or_torchs = type(module).__module__.startswith(("torch.nn.", "pairnn.nn."))
+    return ours_or_torchs and not isinstance(module, Function)
+
+
+def _may_meet_complex(module: nn.Module, not_seen_real: bool) -> bool:
     """Whether a call of this module alone, from outside the model, must run on pairs."""
-    if (
-        type(module).__module__.startswith("pairnn.nn.")
-        or type(module).forward is nn.Module.forward
-    ):
-        return False  # one of pairnn's layers, or a container
-    if in_example is None and is_stock_layer(module):
-        return _has_complex_state(module) or not named_state(module)
-    return in_example is not False or _has_complex_state(module)
+    never_called = _is_stock(module) and type(module).forward is nn.Module.forward
+    if never_called or type(module).__module__.startswith("pairnn.nn."):
+        return False
+    real_layer = is_stock_layer(module) and named_state(module)
+    return _has_complex_state(module) or (not_seen_real and not real_layer)
 
 
 def _is_plain_linear(module: nn.Module) -> bool:
     """Whether this is torch's complex `Linear` or a convolution, with nothing added."""
     state = named_state(module)
     known = type(module) in LINEAR_LAYERS and type(module) is not nn.Embedding
-    usual = "weight" in state and state.keys() <= {"weight", "bias"} and not alterations(module)
+    usual = "weight" in state and state.keys() <= {"weight", "bias"}
     return known and usual and all(x.is_complex() for x in state.values())
-
-
-def _view_state(source: nn.Module, image: nn.Module) -> None:
-    for store in ("_parameters", "_buffers"):
-        tensors = dict.items(getattr(source, store))
-        names = [name for name, x in tensors if x is not None and x.is_complex()]
-        old = getattr(image, store)
-        vars(image)[store] = Views(dict.items(old), [*names, *getattr(old, "names", ())])
-    image.register_load_state_dict_pre_hook(load_native)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from .._core.trees import held, map_held
+from .._core.trees import held
 from .._tensor.boundary import from_complex
 from ._check import same_draws
 from ._errors import ConversionError, first_line
@@ -64,7 +65,7 @@ def _run(model: nn.Module, example: Example, prepare: Callable[[Tensor], Tensor]
         return leaf.clone()
 
     with same_draws([*held(example), *model.parameters()]):
-        args, kwargs = map_held(copy, example)
+        args, kwargs = deepcopy(example, {id(x): copy(x) for x in held(example)})
         return [_floats(y) for y in held(model(*args, **kwargs))], sources
 
 
@@ -88,8 +89,8 @@ def observe(
             return _values(_run(model, example, prepare)[0])
     except Exception as error:
         raise ConversionError(
-            f"from_native: the original fails on the example: {first_line(error)} The example "
-            "must be native: complex tensors where the model takes them, not pairs."
+            f"from_native: the original fails on the example ({first_line(error)}). If you gave it "
+            "pairs, give complex tensors in their place."
         ) from error
 
 
@@ -141,7 +142,8 @@ def check(original: nn.Module, converted: nn.Module, example: Example, expected:
         if error == torch.inf or error > _MARGIN * spread:
             raise ConversionError(
                 f"from_native: on the example, {name} differs from the original's by "
-                f"{error / (size or 1):.1e} of its size. Either the model draws random numbers "
-                "that torch's seed does not decide, or it reads a complex parameter in a way that "
-                "cannot be followed, such as through a list made in __init__."
+                f"{error / (size or 1):.1e} of its size. Common causes are "
+                "random numbers that torch's seed does not decide, and code that depends on a "
+                "tensor's exact type or on the sign of a zero. Compare the outputs of the parts of "
+                "from_native(model), which makes no check."
             )

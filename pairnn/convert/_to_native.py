@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from .._core.checks import check_module
 from .._core.types import Holds
 from .._tensor.boundary import to_complex
-from ._boundary import Converted, Views, load_native
+from ._converted import Converted, Views, drop_views, load_native
 from ._errors import ConversionError, refusal
 from ._flow import Flow, Kind, OnPairs, layer_kind
 from ._modules import LINEAR_LAYERS
@@ -57,6 +57,7 @@ def _restored(model: nn.Module) -> nn.Module:
     """Undo `from_native`, in place."""
     natives: dict[Tensor, Tensor] = {}
     for module in model.modules():
+        drop_views(module)
         if not isinstance(module._parameters, Views):
             continue
         for store in ("_parameters", "_buffers"):
@@ -69,7 +70,7 @@ def _restored(model: nn.Module) -> nn.Module:
         for key in [k for k, hook in hooks.items() if getattr(hook, "hook", None) is load_native]:
             del hooks[key]
         if isinstance(module, Converted):
-            module.__class__ = module._original
+            module.__class__ = module._made_from[0]
         elif type(module) in _TO_NATIVE and module.weight.is_complex():  # type: ignore[operator]
             recast(module, _TO_NATIVE[type(module)])
     return model

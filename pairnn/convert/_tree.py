@@ -5,11 +5,15 @@ from __future__ import annotations
 import copy
 import inspect
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from operator import is_not
+from types import CellType, FunctionType, MethodType
 from typing import Any, TypeVar
 
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
+from .._core.trees import contents
 from ._errors import ConversionError, first_line
 from ._program import Rewritten, attribute
 
@@ -26,15 +30,46 @@ _CONTAINERS = (
 
 def twin(model: M, rule: TensorRule) -> M:
     """A deep copy of `model` that holds `rule(x)` for each parameter and buffer `x`."""
-    memo: dict[int, Any] = {id(x): as_state(rule(x.detach()), x) for x in model.parameters()}
-    memo |= {id(x): rule(x.detach()) for x in model.buffers()}
+    state = {id(x): as_state(rule(x.detach()), x) for x in (*model.parameters(), *model.buffers())}
+    return copy_with(model, state)
+
+
+def copy_with(model: M, replacements: dict[int, Any]) -> M:
+    """A deep copy of `model` with other objects in place of those with these ids."""
+    memo = dict(replacements)
     for module in model.modules():  # deepcopy refuses results of autograd, such as cached outputs
         cached = [x for x in vars(module).values() if isinstance(x, Tensor) and not x.is_leaf]
         memo |= {id(x): x.detach() for x in cached}
     try:
-        return copy.deepcopy(model, memo)
+        result = copy.deepcopy(model, memo)
     except Exception as error:
         raise ConversionError(f"The model cannot be copied: {first_line(error)}.") from error
+    # deepcopy shares functions, so a lambda made in `__init__` would still use the original.
+    for holder in [x for key, x in memo.items() if key != id(memo)]:
+        holder = holder if isinstance(holder, (dict, list)) else getattr(holder, "__dict__", {})
+        for key, value in contents(holder).items():
+            if isinstance(value, FunctionType):
+                holder[key] = _rebound(value, memo)
+    return result
+
+
+def _rebound(value: Any, memo: dict[int, Any]) -> Any:
+    """The copy of `value`; for a function, one that captures the copies of what it captured."""
+    if isinstance(value, MethodType) and id(value.__self__) in memo:
+        return MethodType(value.__func__, memo[id(value.__self__)])
+    if id(value) in memo or not isinstance(value, FunctionType):
+        return memo.get(id(value), value)
+    memo[id(value)] = value  # it may capture itself
+    cells, defaults = list(value.__closure__ or ()), value.__defaults__ or ()
+    for index, cell in enumerate(cells):
+        with suppress(ValueError):  # an empty cell
+            if (captured := _rebound(cell.cell_contents, memo)) is not cell.cell_contents:
+                cells[index] = CellType(captured)
+    new_defaults = tuple(_rebound(x, memo) for x in defaults)
+    if any(map(is_not, (*cells, *new_defaults), (*(value.__closure__ or ()), *defaults))):
+        result = FunctionType(value.__code__, value.__globals__, None, new_defaults, tuple(cells))
+        result.__kwdefaults__, memo[id(value)] = value.__kwdefaults__, result
+    return memo[id(value)]
 
 
 def as_state(value: Tensor, original: Tensor) -> Tensor:

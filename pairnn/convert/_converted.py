@@ -1,0 +1,182 @@
+"""The modules of a model that `from_native` made.
+
+Such a module is a copy of the original, of a subclass of its class. Its complex parameters and
+buffers are stored as pairs, and are seen as `Complex` views only while the model runs.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from types import MethodType
+from typing import Any, TypeAlias
+
+import torch
+from torch import nn
+
+from .._core.trees import held
+from .._core.view import Complex, is_complex, view_of
+from .._tensor.boundary import from_complex, to_complex
+from .._view.routing import is_on_pairs
+from ..nn._base import Function
+from ..nn.utils._probe import could_be_pair
+from ._boundary import by_name, on_pairs, run
+
+Kinds: TypeAlias = dict[str, list[bool]]
+"""For each argument of a call, by name, whether each of its tensors is complex."""
+
+
+class Views(dict[str, Any]):
+    """Stands in for a module's dict of parameters, or of buffers. `names` are the complex ones."""
+
+    def __init__(self, tensors: Any = (), names: Iterable[str] = ()) -> None:
+        super().__init__(tensors)
+        self.names = set(names)
+
+    @staticmethod
+    def of(store: dict[str, Any]) -> Views:
+        """From a dict that holds a `Complex` for each complex tensor."""
+        views = {name: x.stored for name, x in dict.items(store) if isinstance(x, Complex)}
+        return Views(dict(dict.items(store)) | views, [*views, *getattr(store, "names", ())])
+
+    def __getitem__(self, name: str) -> Any:
+        value = super().__getitem__(name)
+        seen_as_complex = name in self.names and value is not None and is_on_pairs()
+        return view_of(value) if seen_as_complex else value
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if is_complex(value) and is_on_pairs():
+            self.names.add(name)
+            value = from_complex(value)
+        elif not isinstance(value, nn.Parameter) and is_on_pairs():  # FSDP swaps in whole pairs
+            self.names.discard(name)
+        super().__setitem__(name, value)
+
+    def items(self) -> Any:
+        return [(name, self[name]) for name in self] if is_on_pairs() else super().items()
+
+    def copy(self) -> Views:
+        return Views(dict.items(self), self.names)
+
+    def __reduce__(self) -> Any:
+        return Views, (list(dict.items(self)), self.names)
+
+
+def complex_names(module: nn.Module) -> list[str]:
+    """Those of the module's own parameters and buffers that stand for complex ones."""
+    stores = module._parameters, module._buffers
+    return [name for store in stores if isinstance(store, Views) for name in store.names]
+
+
+def drop_views(module: nn.Module) -> None:
+    """Make native tensors of the views that a call has left in plain attributes."""
+    left = {name: x for name, x in vars(module).items() if isinstance(x, Complex)}
+    vars(module).update({name: to_complex(x) for name, x in left.items()})
+
+
+def load_native(module: nn.Module, state: dict[str, Any], prefix: str, *_: Any) -> None:
+    """A hook that lets `load_state_dict` take the original's complex tensors."""
+    for name in complex_names(module):
+        if is_complex(state.get(prefix + name)):
+            state[prefix + name] = from_complex(state[prefix + name])
+
+
+def forward_arguments(module: nn.Module, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    return by_name(
+        module.function if isinstance(module, Function) else module.forward, args, kwargs
+    )
+
+
+class Converted:
+    """What the class of a converted module adds to the original's."""
+
+    _made_from: tuple[Any, bool]
+    """The arguments of `converted_class`."""
+    _kinds: Kinds | None = None
+    """What `forward` was given in the example; None if there was no example."""
+    _is_root = False
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """The original's own hook must not run: it may enter the subclass in a registry."""
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return _blank, self._made_from, self.__getstate__()
+
+    def __delattr__(self: Any, name: str) -> None:
+        if name in complex_names(self) and not is_on_pairs():
+            raise TypeError(
+                f"{type(self).__name__}.{name} is complex inside the model, which a replacement "
+                "would not be. Parametrize or prune the original, and then call from_native."
+            )
+        super().__delattr__(name)
+
+    def to(self, *args: Any, **kwargs: Any) -> Any:
+        if any(isinstance(x, torch.dtype) and x.is_complex for x in (*args, *kwargs.values())):
+            raise TypeError(
+                "to: a converted model holds floats. For complex128 use .double(), and to get "
+                "complex parameters back, pairnn.convert.to_native."
+            )
+        return super().to(*args, **kwargs)  # type: ignore[misc]
+
+
+def call_from_outside(module: Any, method: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    original = module._made_from[0]
+    bound, op = MethodType(method, module), f"{original.__name__}.{method.__name__}"
+    if method is not original.forward and method is not original.__call__:
+        return run(op, bound, by_name(bound, args, kwargs), len(args), lambda name, value: None)
+
+    def flags(name: str, value: Any) -> list[bool] | None:
+        if module._kinds is not None:
+            return module._kinds.get(name)
+        # With no example, the model's inputs are complex. A part of it may also take real ones.
+        return [x.is_floating_point() if module._is_root else could_be_pair(x) for x in held(value)]
+
+    return run(op, bound, forward_arguments(module, args, kwargs), len(args), flags)
+
+
+def _blank(*made_from: Any) -> nn.Module:
+    return object.__new__(converted_class(*made_from))
+
+
+def _method(method: Callable[..., Any]) -> Callable[..., Any]:
+    def call(self: Converted, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_dynamo_compiling():
+            from ._compiled import run_compiled  # it imports Dynamo, which takes seconds
+
+            return run_compiled(self, method, args, kwargs)
+        if is_on_pairs():
+            return method(self, *args, **kwargs)
+        return call_from_outside(self, method, args, kwargs)
+
+    # torch.compile caches by code object: with a shared one, all models would share one limit.
+    call.__code__ = call.__code__.replace(co_name=method.__name__)
+    return functools.wraps(method)(call)
+
+
+def _added(member: Any) -> Any:
+    """The version on pairs of a member of a class, if it is code and is not torch's."""
+    function = getattr(member, "fget", getattr(member, "__func__", member))
+    if not inspect.isfunction(function) or function.__module__.startswith("torch."):
+        return None
+    if isinstance(member, (staticmethod, classmethod)):
+        return type(member)(on_pairs(function))
+    return member.getter(_method(function)) if isinstance(member, property) else _method(function)
+
+
+@functools.cache
+def converted_class(original: Any, has_hooks: bool) -> type[nn.Module]:
+    """A subclass in which `forward`, and all code that the author added, runs on pairs.
+
+    Hooks that the original had run on pairs too. Later ones, such as FSDP's, belong outside.
+    """
+    names = [n for n in dir(original) if not hasattr(nn.Module, n) and not n.startswith("__")]
+    members = {name: _added(inspect.getattr_static(original, name)) for name in names}
+    members["forward"] = _method(original.forward)
+    if has_hooks or original.__call__ is not nn.Module.__call__:
+        members["__call__"] = _method(original.__call__)
+    members = {name: member for name, member in members.items() if member is not None}
+    members |= {name: getattr(original, name) for name in ("__module__", "__doc__")}
+    return type(original)(
+        original.__name__, (Converted, original), members | {"_made_from": (original, has_hooks)}
+    )
