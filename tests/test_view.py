@@ -228,6 +228,11 @@ BYPASSES = {
 }
 
 
+NOT_BRIDGED = ["Function", "torch.func.grad"] + ["reentrant checkpoint"] * (
+    torch.__version__ < "2.10"
+)
+
+
 def value_and_gradient(function, x):
     x = x.clone().requires_grad_()
     y = function(x)
@@ -254,7 +259,7 @@ def test_what_bypasses_torch_function_is_right_or_refused(name):
                 assert_close(value_and_gradient(way, x), expected)
             except RuntimeError as error:
                 assert re.search("needs a native|TorchScript", str(error))  # noqa: PT017
-                assert way is not converted or name in ("Function", "torch.func.grad")
+                assert way is not converted or name in NOT_BRIDGED
 
 
 def test_the_entry_points_are_put_back():

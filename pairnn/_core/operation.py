@@ -95,8 +95,9 @@ def _through_pairs(function: Callable[..., Any], meanings: Meanings, args: Any, 
             return x
         if not meanings.is_layer and not isinstance(x, Complex):
             _refuse_pair_times_i(function.__name__, x)
-        given.append((isinstance(x, Complex), pair_of(x)))
-        return given[-1][1]
+        pair = pair_of(x)
+        given.append((isinstance(x, Complex), pair))
+        return pair
 
     def wrap(x: Pair) -> Tensor:
         return view_of(x) if any(is_view for is_view, _ in given) else as_native(widen(x))

@@ -18,13 +18,15 @@ import torch
 from torch import Tensor
 from torch._functorch import vmap
 from torch.autograd import Function
-from torch.nn.modules._functions import BackwardHookFunction
 from torch.utils import checkpoint
 
 from .._core import private
 from .._core.view import Complex, is_complex, view_of
 from .._tensor.boundary import from_complex
 from .routing import OnPairs, is_on_pairs
+
+_TORCHS_OWN = ("BackwardHookFunction", "_NoopSaveInputs")
+"""torch reaches into the nodes that these make, so they must stay what they are."""
 
 
 def _unwrap(values: Any) -> tuple[list[Any], list[bool]]:
@@ -107,7 +109,7 @@ class _OnPairs(Function):
 
 
 def _apply(original: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if function is BackwardHookFunction:  # torch looks for this very node on the results
+    if function.__name__ in _TORCHS_OWN and function.__module__.startswith("torch."):
         with private.no_interception():
             return original.__get__(None, function)(*args)
     if function is _OnPairs or torch._C._are_functorch_transforms_active():

@@ -26,7 +26,7 @@ from .._core.trees import contents, held, leaves, refilled
 from .._core.view import Complex, is_complex
 from .._tensor.boundary import from_complex
 from .._view.operands import viewed
-from ._converted import call_from_outside, drop_views
+from ._converted import call_from_outside, drop_views, instances
 
 Place = tuple[str, str]
 """The path of a submodule, and the name of one of its attributes."""
@@ -126,7 +126,8 @@ def _variables(model: nn.Module) -> dict[Place, Any]:
 
 
 @torch.compiler.assume_constant_result
-def _new_trace(model: nn.Module, method: Callable[..., Any]) -> str:
+def _new_trace(model_id: int, method: Callable[..., Any]) -> str:
+    model = instances[model_id]
     model.apply(drop_views)
     key = f"trace{next(_keys)}"
     setattr(_traces, key, _Trace(model, method))
@@ -188,14 +189,13 @@ class _Constants(TorchFunctionMode):
 
 def run_compiled(model: Any, method: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """`run`, in the form that Dynamo can trace."""
-    key = _new_trace(model, method)
+    key = _new_trace(id(model), method)
     trace = getattr(_traces, key)
     values = [getattr(model.get_submodule(path), name) for path, name in trace.places]
     # Dynamo compiles again when something that it has looked at changes.
-    watched = [id(model)]
-    watched += [callable(getattr(model.get_submodule(p), name)) for p, name in trace.functions]
+    watched = [callable(getattr(model.get_submodule(p), name)) for p, name in trace.functions]
     watched += [getattr(getattr(model.get_submodule(p), n), k) for p, n, k in trace.settings]
-    tensors = _pure_call(key, values, watched[1:], args, kwargs)
+    tensors = _pure_call(key, values, watched, args, kwargs)
     result, changes = trace.plan.build(tensors)
     for path, name, value in changes:
         setattr(model.get_submodule(path), name, value)

@@ -11,6 +11,7 @@ import inspect
 from collections.abc import Callable, Iterable
 from types import MethodType
 from typing import Any, TypeAlias
+from weakref import WeakValueDictionary
 
 import torch
 from torch import nn
@@ -25,6 +26,10 @@ from ._boundary import by_name, on_pairs, run
 
 Kinds: TypeAlias = dict[str, list[bool]]
 """For each argument of a call, by name, whether each of its tensors is complex."""
+
+
+instances: WeakValueDictionary[int, Any] = WeakValueDictionary()
+"""The converted modules by their ids, which are all that Dynamo can pass on as constants."""
 
 
 class Views(dict[str, Any]):
@@ -100,6 +105,10 @@ class Converted:
     def __init_subclass__(cls, **options: Any) -> None:
         """The original's own hook must not run: it may enter the subclass in a registry."""
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:  # as when a Sequential is sliced
+        instances[id(self)] = self
+        super().__init__(*args, **kwargs)
+
     def __reduce_ex__(self, protocol: Any) -> Any:
         return _blank, self._made_from, self.__getstate__()
 
@@ -136,7 +145,17 @@ def call_from_outside(module: Any, method: Any, args: Any, kwargs: dict[str, Any
 
 
 def _blank(*made_from: Any) -> nn.Module:
-    return object.__new__(converted_class(*made_from))
+    module = object.__new__(converted_class(*made_from))
+    instances[id(module)] = module
+    return module
+
+
+def make_converted(module: Any) -> None:
+    """Give a copy of one of the original's modules its subclass."""
+    if not isinstance(module, Converted):
+        hooks = bool(module._forward_hooks or module._forward_pre_hooks)
+        kind: Any = type(module)
+        module.__class__, instances[id(module)] = converted_class(kind, hooks), module
 
 
 def _method(method: Callable[..., Any]) -> Callable[..., Any]:

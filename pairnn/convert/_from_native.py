@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +14,7 @@ from .._core.view import is_complex, view_of
 from .._tensor.boundary import from_complex
 from ..nn._base import Function, as_module
 from ..nn.utils._probe import could_be_pair
-from ._converted import Converted, Kinds, Views, converted_class, forward_arguments, load_native
+from ._converted import Converted, Kinds, Views, forward_arguments, load_native, make_converted
 from ._errors import ConversionError, refusal
 from ._modules import LINEAR_LAYERS
 from ._native_check import Example, check, observe
@@ -150,9 +150,7 @@ def _convert(original: nn.Module, seen: Seen | None) -> nn.Module:
         if stock and _is_plain_linear(source):
             recast(module, LINEAR_LAYERS[type(source)])
         elif not name or _may_meet_complex(source, (seen or {}).get(name, {}) is not None):
-            if not isinstance(module, Converted):
-                hooks = bool(module._forward_hooks or module._forward_pre_hooks)
-                module.__class__ = converted_class(cast(Any, type(module)), hooks)
+            make_converted(module)
             kinds = None if seen is None else seen.get(name) or {}
             vars(module).update(_kinds=kinds, _is_root=not name)
         elif not _has_complex_state(source):

@@ -48,7 +48,10 @@ def _gradients(outputs: list[Tensor], sources: dict[str, Tensor]) -> Observed:
         return {}
     loss: Any = sum((y * _noise(y, index)).sum() for index, y in learning)
     grads = torch.autograd.grad(loss, list(sources.values()), materialize_grads=True)
-    return {f"the gradient of {name}": _floats(g) for name, g in zip(sources, grads, strict=True)}
+    return {
+        f"the gradient of {name}": _floats(g.detach())
+        for name, g in zip(sources, grads, strict=True)
+    }
 
 
 def _run(model: nn.Module, example: Example, prepare: Callable[[Tensor], Tensor]) -> Any:
