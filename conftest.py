@@ -8,6 +8,9 @@ import torch
 import pairnn
 from pairnn._kernels.gpu import trial
 
+# The search for examples imports every module, and these need Triton.
+collect_ignore_glob = [] if trial.INSTALLED else ["pairnn/_kernels/gpu/*"]
+
 
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="the device that the operations run on")
@@ -25,8 +28,25 @@ def device(request):
     return torch.device(request.config.getoption("--device"))
 
 
+@pytest.fixture(scope="session")
+def _quick_interpreter():
+    """Triton's interpreter patches its whole language at each call of a helper. Once is enough."""
+    if trial.INSTALLED and trial.INTERPRETED:
+        from triton.runtime.interpreter import InterpretedFunction
+
+        patching_call, seen = InterpretedFunction.__call__, set()
+
+        def call(self, *args, **kwargs):
+            if self in seen:
+                return self.rewrite()(*args, **kwargs)
+            seen.add(self)
+            return patching_call(self, *args, **kwargs)
+
+        InterpretedFunction.__call__ = call
+
+
 @pytest.fixture
-def on_triton(device):
+def on_triton(device, _quick_interpreter):
     """Run the test on the Triton back end, where that can run."""
     if not trial.INSTALLED or not (device.type == "cuda" or trial.INTERPRETED):
         pytest.skip("needs Triton, with --device cuda or TRITON_INTERPRET=1")

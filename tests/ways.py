@@ -13,6 +13,7 @@ from hypothesis.internal.conjecture import providers
 
 import pairnn
 from pairnn._kernels import library
+from pairnn._kernels.gpu import trial
 from pairnn.testing import table
 
 WAYS = ["formula", "composed", *library.variants]
@@ -43,6 +44,7 @@ def each_way(test):
 
 
 def seeded(examples):
+    examples //= 6 if trial.INTERPRETED else 1  # Triton's interpreter is slow
     return settings(max_examples=examples, derandomize=True, database=None, deadline=None)
 
 

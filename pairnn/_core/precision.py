@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -14,6 +15,12 @@ from .checks import autocast_enabled
 def widen(x: Tensor) -> Tensor:
     """`x` in float32 if it is float16 or bfloat16, otherwise `x` itself."""
     return x.float() if x.dtype in (torch.float16, torch.bfloat16) else x
+
+
+def in_working_precision(function: Callable[..., Tensor], x: Tensor, *others: Any) -> Tensor:
+    """`function` of the widened `x` and of other tensors in that dtype, in the dtype of `x`."""
+    wide = widen(x)
+    return function(wide, *(t if t is None else t.to(wide.dtype) for t in others)).to(x.dtype)
 
 
 def result_dtype(x: Tensor) -> torch.dtype:

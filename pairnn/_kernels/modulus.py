@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,10 +11,12 @@ from torch import Tensor
 
 from .._core.backward import through_formula
 from .._core.paths import use_composed
+from .._core.precision import in_working_precision, widen
 from .._core.types import Pair, RealTensor
-from . import library, modulus_composed
+from . import activation_triton, library, modulus_composed
 from .dispatch import kernel, use_kernel, use_kernel_backward
-from .order import dense, empty, flat, is_last
+from .gpu import use_triton
+from .order import dense, empty, flat, is_last, runs
 
 _GIVES_A_PAIR = {"magnitude": False, "sgn": True, "cardioid": True}
 
@@ -55,38 +57,19 @@ class Pointwise(torch.autograd.Function):
         return _pointwise_backward(grad, x, ctx.name, ctx.last), None, None
 
 
-def pointwise(name: str, formula: Callable[[Pair], Tensor], x: Pair) -> Tensor:
-    """`formula(x)`, which is the function of this name in the C++."""
-    if use_kernel(x):
-        return Pointwise.apply(x, formula, name)
-    if name == "magnitude" and use_composed(x):
-        return modulus_composed.Magnitude.apply(x, formula)
-    return formula(x)
-
-
-def _runs(x: Tensor, bias: Tensor, last: bool) -> tuple[int, int, int]:
-    """The values in memory as (outer, channels, inner), with a bias for each channel."""
-    if bias.numel() == 1:
-        return 1, 1, x.numel() // 2
-    sizes, axis = list(x.shape[:-1]), x.ndim - 1 - bias.ndim
-    if last:
-        sizes.append(sizes.pop(1))
-        axis = len(sizes) - 1 if axis == 1 else max(axis - 1, 0)
-    return math.prod(sizes[:axis]), sizes[axis], math.prod(sizes[axis + 1 :])
-
-
 @kernel(fake=lambda x, bias, last: empty(x.shape, last))
 def _modrelu(x: Tensor, bias: Tensor, last: bool) -> Tensor:
-    y, runs = empty(x.shape, last), _runs(x, bias, last)
-    library.call("modrelu", dense(x, x.shape, last), flat(bias, runs[1]), y, *runs)
+    y, shape = empty(x.shape, last), runs(x, bias.shape, last)
+    library.call("modrelu", dense(x, x.shape, last), flat(bias, shape[1]), y, *shape)
     return y
 
 
 @kernel(fake=lambda grad, x, bias, last: (empty(x.shape, last), bias.new_empty(bias.shape)))
 def _modrelu_backward(grad: Tensor, x: Tensor, bias: Tensor, last: bool) -> tuple[Tensor, Tensor]:
-    d_x, d_bias, runs = empty(x.shape, last), bias.new_empty(bias.shape), _runs(x, bias, last)
-    inputs = dense(grad, x.shape, last), dense(x, x.shape, last), flat(bias, runs[1])
-    library.call("modrelu_backward", *inputs, d_x, d_bias, *runs)
+    d_x, d_bias = empty(x.shape, last), bias.new_empty(bias.shape)
+    shape = runs(x, bias.shape, last)
+    inputs = dense(grad, x.shape, last), dense(x, x.shape, last), flat(bias, shape[1])
+    library.call("modrelu_backward", *inputs, d_x, d_bias, *shape)
     return d_x, d_bias
 
 
@@ -105,11 +88,54 @@ class ModReLU(torch.autograd.Function):
         return *_modrelu_backward(grad, x, bias, ctx.last), None
 
 
-def modrelu(formula: Callable[[Pair, RealTensor], Pair], x: Pair, bias: RealTensor) -> Pair:
-    """`formula(x, bias)`. The bias is one number, or `(C, 1, ...)` against the logical axes."""
+def _on_wide(name: str, formula: Callable[[Pair], Tensor], x: Pair) -> Tensor:
+    if name in _GIVES_A_PAIR and use_kernel(x):
+        return Pointwise.apply(x, formula, name)
+    if name == "magnitude" and use_composed(x):
+        return modulus_composed.Magnitude.apply(x, formula)
+    return formula(x)
+
+
+def magnitude(formula: Callable[[Pair], RealTensor], x: Pair) -> RealTensor:
+    """`formula(widen(x))`, which stays wide."""
+    if use_triton("magnitude", x):
+        options = "magnitude", 0.0, 0.0
+        return activation_triton.Pointwise.apply(x, lambda x: formula(widen(x)), *options)
+    return _on_wide("magnitude", formula, widen(x))
+
+
+def pointwise(
+    name: str, formula: Callable[[Pair], Tensor], x: Pair, a: float = 0.0, b: float = 0.0
+) -> Tensor:
+    """`formula(x)` in working precision. Kernels know it by its name and its two constants."""
+    if use_triton(name, x):
+        whole = partial(in_working_precision, formula)
+        return activation_triton.Pointwise.apply(x, whole, name, float(a), float(b))
+    return _on_wide("magnitude" if name == "abs" else name, formula, widen(x)).to(x.dtype)
+
+
+def _wide_modrelu(formula: Callable[[Pair, RealTensor], Pair], x: Pair, bias: RealTensor) -> Pair:
     if use_kernel(x, bias) and x.numel() > 0:
         return ModReLU.apply(x, bias, formula)
     if use_composed(x, bias):
         bias = bias[(None,) * (x.ndim - 1 - bias.ndim)]
         return modulus_composed.ModReLU.apply(x, bias, formula)
     return formula(x, bias)
+
+
+def modrelu(formula: Callable[[Pair, RealTensor], Pair], x: Pair, bias: RealTensor) -> Pair:
+    """`formula(x, bias)` in working precision.
+
+    The bias is one number, or `(C, 1, ...)` against the logical axes.
+    """
+    if use_triton("modrelu", x, bias):
+        whole = partial(in_working_precision, formula)
+        return activation_triton.ByChannel.apply(x, bias, whole, "modrelu")
+    return in_working_precision(partial(_wide_modrelu, formula), x, bias)
+
+
+def cprelu(formula: Callable[[Pair, Pair], Pair], x: Pair, slopes: Pair) -> Pair:
+    """`formula(x, slopes)`. The slopes are one pair, or `(C, 1, ..., 2)`."""
+    if use_triton("cprelu", x, slopes):
+        return activation_triton.ByChannel.apply(x, slopes, formula, "cprelu")
+    return formula(x, slopes)

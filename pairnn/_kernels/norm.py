@@ -5,18 +5,22 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._core.paths import use_composed
+from .._core.precision import in_working_precision, widen
 from .._core.types import Pair
 from . import batch_norm_composed, layer_norm_composed
 from .batch_norm_composed import Mode, Normalised
 from .channel_norm import ChannelNorm
 from .channel_norm import update_running as update_running_kernel
 from .dispatch import use_kernel
+from .gpu import use_triton
 from .layer_norm import LayerNorm
+from .norm_triton import Options, TritonNorm, triton_update_running
 from .order import is_last
 
 SMALLEST_PLANE = 256
@@ -26,8 +30,9 @@ FEWEST_POSITIONS = 8
 """With fewer in a sample, its channels' statistics would be larger than the sample itself."""
 
 
-def _in_dtype_of(x: Pair, *tensors: Tensor | None) -> list[Tensor | None]:
-    return [t if t is None or t.dtype is x.dtype else t.to(x.dtype) for t in tensors]
+def _widened(x: Pair, *others: Tensor | None) -> list[Any]:
+    x = widen(x)
+    return [x, *(t if t is None or t.dtype is x.dtype else t.to(x.dtype) for t in others)]
 
 
 def _then_crelu(formula: Callable[..., Normalised], *arguments: Tensor | None) -> Normalised:
@@ -51,11 +56,15 @@ def channel_norm(
     """A norm of `(N, C, *S, 2)`, and then a CReLU if that is asked for.
 
     The statistics are those of `groups` in each sample, or else those given for each channel, or
-    else each channel's over the batch.
+    else each channel's over the batch. The output may be wider than `x`.
     """
-    weight, bias = _in_dtype_of(x, weight, bias)
-    tensors, positions = (x, weight, bias, mean, variance), math.prod(x.shape[2:-1])
     whole = partial(_then_crelu, formula) if crelu else formula
+    if use_triton("channel_norm", x, weight, bias, mean, variance):
+        plan = Options(math.prod(mode.tail), groups, 0, int(is_last(x)), int(crelu), 1, eps)
+        output_of = partial(in_working_precision, lambda *arguments: whole(*arguments)[0])
+        return TritonNorm.apply(x, weight, bias, mean, variance, output_of, plan)
+    tensors = x, weight, bias, mean, variance = _widened(x, weight, bias, mean, variance)
+    positions = math.prod(x.shape[2:-1])
     if use_kernel(*tensors) and x.numel() > 0 and (not groups or positions >= FEWEST_POSITIONS):
         options = groups, math.prod(mode.tail), is_last(x, SMALLEST_PLANE), eps, crelu
         return ChannelNorm.apply(*tensors, whole, options)
@@ -73,9 +82,20 @@ def update_running(
     variance: Tensor,
     count: int | Tensor,
     momentum: float | Tensor,
+    by_sample: bool,
 ) -> None:
-    """The formula takes the same arguments. A compiler makes one small loop of it."""
+    """The formula takes the same arguments. A compiler makes one small loop of it.
+
+    Statistics `by_sample` are first averaged over their first axis.
+    """
     tensors = running_mean, running_var, mean, variance
+    if not isinstance(count, Tensor) and not torch.compiler.is_compiling():
+        stored, number = (momentum, 0.0) if isinstance(momentum, Tensor) else (None, momentum)
+        single = stored is None or stored.numel() == 1
+        if single and use_triton("update_running", *tensors, stored):
+            return triton_update_running(*tensors, count, float(number), stored)
+    if by_sample:
+        tensors = running_mean, running_var, mean.mean(0), variance.mean(0)
     if isinstance(count, Tensor) or isinstance(momentum, Tensor) or torch.compiler.is_compiling():
         formula(*tensors, count, momentum)
     else:
@@ -93,9 +113,16 @@ def layer_norm(
     axes: int,
     centred: bool = True,
 ) -> Pair:
-    """A norm over the last `axes` logical axes. Unless `centred`, it takes no mean off."""
-    weight, bias = _in_dtype_of(x, weight, bias)
+    """A norm over the last `axes` logical axes. Unless `centred`, it takes no mean off.
+
+    The output may be wider than `x`.
+    """
     features = math.prod(x.shape[-axes - 1 : -1])
+    if use_triton("layer_norm", x, weight, bias):
+        plan = Options(math.prod(mode.tail), 0, features, 0, 0, int(centred), eps)
+        whole = partial(in_working_precision, formula)
+        return TritonNorm.apply(x, weight, bias, None, None, whole, plan)[0]
+    x, weight, bias = _widened(x, weight, bias)
     if use_kernel(x, weight, bias) and x.numel() > 0:
         options = features, math.prod(mode.tail), eps, centred
         return LayerNorm.apply(x, weight, bias, formula, options)

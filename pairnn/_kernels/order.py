@@ -64,3 +64,14 @@ def flat(x: Tensor | None, count: int) -> Tensor | None:
     if x is not None and x.numel() != count:
         raise ValueError(f"A kernel expected {count} numbers, but got shape {tuple(x.shape)}.")
     return x if x is None else x.resolve_neg().contiguous()
+
+
+def runs(x: Pair, shape: Sequence[int], last: bool) -> tuple[int, int, int]:
+    """The values in memory as (outer, channels, inner), for parameters of shape `(C, 1, ...)`."""
+    if math.prod(shape) == 1:
+        return 1, 1, x.numel() // 2
+    sizes, axis = list(x.shape[:-1]), x.ndim - 1 - len(shape)
+    if last:
+        sizes.append(sizes.pop(1))
+        axis = len(sizes) - 1 if axis == 1 else max(axis - 1, 0)
+    return math.prod(sizes[:axis]), sizes[axis], math.prod(sizes[axis + 1 :])

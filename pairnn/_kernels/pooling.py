@@ -16,7 +16,8 @@ from .._core.backward import through_formula
 from .._core.types import Pair
 from . import library
 from .dispatch import kernel, use_kernel, use_kernel_backward
-from .order import dense, empty, is_last
+from .gpu import use_triton
+from .order import dense, empty, empty_as, is_last
 
 _UNIT_AXIS = (1, 1, 1, 1, 0, 1)
 _ADAPTIVE = (0, 1, 0, 1)
@@ -37,8 +38,8 @@ Windows = Window | list[int | None]
 
 
 def _plan(x: Pair, windows: Windows) -> tuple[list[int], list[int]] | None:
-    """`sizes` and `window`, if a kernel is to run."""
-    if not use_kernel(x) or x.numel() == 0:
+    """`sizes` and `window`, if a kernel can take them."""
+    if x.numel() == 0:
         return None
     if not isinstance(windows, Window):
         if len(windows) != x.ndim - 3 or any(n is not None and n < 1 for n in windows):
@@ -91,24 +92,37 @@ def _average_pool(
 
 def _maxima(x: Tensor, sizes: list[int], window: list[int], last: bool) -> tuple[Tensor, Tensor]:
     shape = _resized(x, sizes)
-    return empty(shape, last), empty(shape[:-1], last, pair=False, dtype=torch.int64)
+    return empty_as(x, shape, last), empty(shape[:-1], last, False, torch.int64, x.device)
 
 
-@kernel(fake=_maxima)
-def _max_pool(x: Tensor, sizes: list[int], window: list[int], last: bool) -> tuple[Tensor, Tensor]:
+@kernel(fake=lambda x, sizes, window, last, _: _maxima(x, sizes, window, last))
+def _max_pool(
+    x: Tensor, sizes: list[int], window: list[int], last: bool, triton: bool
+) -> tuple[Tensor, Tensor]:
     y, indices = _maxima(x, sizes, window, last)
-    geometry = _geometry(x.shape, y.shape, window, last)
-    library.call("max_pool", dense(x, x.shape, last), y, indices, geometry)
+    tensors = dense(x, x.shape, last), y, indices
+    if triton:
+        from .gpu import pooling
+
+        pooling.max_pool(*tensors, x.shape, window, last)
+    else:
+        library.call("max_pool", *tensors, _geometry(x.shape, y.shape, window, last))
     return y, indices
 
 
-@kernel(fake=lambda grad, indices, sizes, window, last: empty(_resized(grad, sizes), last))
+@kernel(fake=lambda g, indices, sizes, window, last, _: empty_as(g, _resized(g, sizes), last))
 def _max_pool_backward(
-    grad: Tensor, indices: Tensor, sizes: list[int], window: list[int], last: bool
+    grad: Tensor, indices: Tensor, sizes: list[int], window: list[int], last: bool, triton: bool
 ) -> Tensor:
-    d_x = empty(_resized(grad, sizes), last)
+    d_x = empty_as(grad, _resized(grad, sizes), last)
     inputs = dense(grad, grad.shape, last), dense(indices, grad.shape[:-1], last, pair=False)
-    library.call("max_pool_backward", *inputs, d_x, _geometry(d_x.shape, grad.shape, window, last))
+    if triton:
+        from .gpu import pooling
+
+        pooling.max_pool_backward(*inputs, d_x, grad.shape, window, last)
+    else:
+        geometry = _geometry(d_x.shape, grad.shape, window, last)
+        library.call("max_pool_backward", *inputs, d_x, geometry)
     return d_x
 
 
@@ -144,10 +158,15 @@ class AveragePool(torch.autograd.Function):
 class MaxPool(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, x: Pair, take: Callable[[Pair, Tensor], Pair], sizes: list[int], window: list[int]
+        ctx: Any,
+        x: Pair,
+        take: Callable[[Pair, Tensor], Pair],
+        sizes: list[int],
+        window: list[int],
+        triton: bool,
     ) -> tuple[Pair, Tensor]:
-        ctx.take, ctx.sizes, ctx.window, ctx.last = take, list(x.shape[2:-1]), window, is_last(x)
-        y, indices = _max_pool(x, sizes, window, ctx.last)
+        ctx.take, ctx.sizes, ctx.options = take, list(x.shape[2:-1]), (window, is_last(x), triton)
+        y, indices = _max_pool(x, sizes, *ctx.options)
         ctx.save_for_backward(indices)
         ctx.mark_non_differentiable(indices)
         if not torch.compiler.is_compiling():
@@ -158,10 +177,10 @@ class MaxPool(torch.autograd.Function):
     def backward(ctx: Any, grad: Pair | None, _: None) -> tuple[Tensor | None, ...]:
         (indices,) = ctx.saved_tensors
         if grad is None:
-            return None, None, None, None
+            return (None,) * 5
         if not use_kernel_backward(grad):
             return _through_linear(ctx, lambda x: ctx.take(x, indices), grad)
-        return _max_pool_backward(grad, indices, ctx.sizes, ctx.window, ctx.last), None, None, None
+        return _max_pool_backward(grad, indices, ctx.sizes, *ctx.options), None, None, None, None
 
 
 def average_pool(
@@ -171,7 +190,7 @@ def average_pool(
     count_padding: bool = False,
     divisor: int | None = None,
 ) -> Pair:
-    plan = _plan(x, windows)
+    plan = _plan(x, windows) if use_kernel(x) else None
     if plan is None or divisor == 0:
         return formula(x)
     sizes, window = plan
@@ -182,8 +201,9 @@ def max_pool(
     find: Callable[[Pair], Tensor], take: Callable[[Pair, Tensor], Pair], x: Pair, windows: Windows
 ) -> tuple[Pair, Tensor]:
     """The formula has two steps: to find the largest values' indices, and to take them."""
-    plan = _plan(x, windows)
+    triton = use_triton("max_pool", x)
+    plan = _plan(x, windows) if triton or use_kernel(x) else None
     if plan is not None:
-        return MaxPool.apply(x, take, *plan)
+        return MaxPool.apply(x, take, *plan, triton)
     indices = find(x)
     return take(x, indices), indices

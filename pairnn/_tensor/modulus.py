@@ -42,7 +42,7 @@ def _sgn(x: Pair) -> Pair:
 
 def magnitude(x: Pair) -> RealTensor:
     """|x| in float32 at least: in float16 it could overflow, and nearby magnitudes would tie."""
-    return faster.pointwise("magnitude", _magnitude, widen(x))
+    return faster.magnitude(_magnitude, x)
 
 
 def has_sign_bit(x: RealTensor) -> Tensor:
@@ -58,7 +58,7 @@ def abs(input: Pair) -> RealTensor:
         >>> pairnn.abs(torch.tensor([3e30, 4e30]))
         tensor(5.0000e+30)
     """
-    return magnitude(input).to(input.dtype)
+    return faster.pointwise("abs", _magnitude, input)
 
 
 @operation
@@ -85,4 +85,4 @@ def sgn(input: Pair) -> Pair:
         >>> pairnn.sgn(torch.tensor([3.0, 4.0]))
         tensor([0.6000, 0.8000])
     """
-    return faster.pointwise("sgn", _sgn, widen(input)).to(input.dtype)
+    return faster.pointwise("sgn", _sgn, input)

@@ -110,7 +110,7 @@ def both_passes(function: Callable[..., Any], *arguments: Any) -> list[Tensor]:
     outputs = [y for y in results if y.requires_grad]
     inputs = [x for x in arguments if isinstance(x, Tensor) and x.requires_grad]
     directions = [(torch.arange(y.numel()) % 7 / 4 - 0.5).view(y.shape).to(y) for y in outputs]
-    return [*results, *torch.autograd.grad(outputs, inputs, directions)]
+    return [*results, *(torch.autograd.grad(outputs, inputs, directions) if inputs else ())]
 
 
 def _exact(x: Any) -> Any:

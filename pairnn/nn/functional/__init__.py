@@ -1,5 +1,6 @@
 """The stateless forms of the layers, apart from those in `pairnn` and `pairnn.fft`."""
 
+from . import _trials  # noqa: F401 (it registers them)
 from ._activation import (
     cardioid,
     cprelu,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -31,6 +32,27 @@ def _modrelu(x: Pair, bias: RealTensor) -> Pair:
 
 def _cardioid(x: Pair) -> Pair:
     return x * (0.5 + 0.5 * sgn(x)[..., :1])
+
+
+def _cprelu(x: Pair, slopes: Pair) -> Pair:
+    return torch.where(x > 0, x, x * spread(slopes.to(x.dtype), x))
+
+
+def _zrelu(x: Pair) -> Pair:
+    re, im = parts(x)
+    return torch.where(((re < 0) | (im < 0)).unsqueeze(-1), 0, x)
+
+
+def _siglog(c: float, k: float, x: Pair) -> Pair:
+    return x / (c + magnitude(x) / k).unsqueeze(-1)
+
+
+def _ratio_mask(bound: float, x: Pair) -> Pair:
+    radius = magnitude(x).unsqueeze(-1)
+    # Below this, tanh(r) / r is 1 to rounding, and its derivative would be 0 / 0.
+    small = radius < torch.finfo(radius.dtype).eps ** 0.5
+    radius = radius.masked_fill(small, 1)
+    return x * (bound * (radius.tanh() / radius).masked_fill(small, 1))
 
 
 @operation
@@ -68,8 +90,7 @@ def cprelu(input: Pair, weight: RealTensor, dim: int = 1) -> Pair:
 
     The shape is kept.
     """
-    slopes = along("cprelu", weight, input, dim, tail=1)
-    return torch.where(input > 0, input, input * spread(slopes.to(input.dtype), input))
+    return faster.cprelu(_cprelu, input, along("cprelu", weight, input, dim, tail=1))
 
 
 @operation
@@ -79,8 +100,7 @@ def modrelu(input: Pair, bias: RealTensor, dim: int = 1) -> Pair:
     Here r = |z| and u = sgn z. The shape is kept. Zero stays zero, with gradient 0, whatever the
     sign of b.
     """
-    x, offset = widen(input), along("modrelu", bias, input, dim)
-    return faster.modrelu(_modrelu, x, offset.to(x.dtype)).to(input.dtype)
+    return faster.modrelu(_modrelu, input, along("modrelu", bias, input, dim))
 
 
 @operation
@@ -89,8 +109,7 @@ def zrelu(input: Pair) -> Pair:
 
     The shape is kept. The quadrant includes its edges and zero, where the gradient is that of z.
     """
-    re, im = parts(input)
-    return torch.where(((re < 0) | (im < 0)).unsqueeze(-1), 0, input)
+    return faster.pointwise("zrelu", _zrelu, input)
 
 
 @operation
@@ -99,7 +118,7 @@ def cardioid(input: Pair) -> Pair:
 
     The shape is kept.
     """
-    return faster.pointwise("cardioid", _cardioid, widen(input)).to(input.dtype)
+    return faster.pointwise("cardioid", _cardioid, input)
 
 
 @operation
@@ -109,7 +128,7 @@ def siglog(input: Pair, c: float = 1.0, k: float = 1.0) -> Pair:
     Here r = |z|. The shape is kept.
     """
     check_positive("siglog", c=c, k=k)
-    return (input / (c + magnitude(input) / k).unsqueeze(-1)).to(input.dtype)
+    return faster.pointwise("siglog", partial(_siglog, c, k), input, c, k)
 
 
 @operation
@@ -130,8 +149,4 @@ def ratio_mask(input: Pair, bound: float = 1.0) -> Pair:
     At zero it has its true slope, `bound`, so a network that starts at zero can leave it.
     """
     check_positive("ratio_mask", bound=bound)
-    z, radius = widen(input), magnitude(input).unsqueeze(-1)
-    # Below this, tanh(r) / r is 1 to rounding, and its derivative would be 0 / 0.
-    small = radius < torch.finfo(radius.dtype).eps ** 0.5
-    radius = radius.masked_fill(small, 1)
-    return (z * (bound * (radius.tanh() / radius).masked_fill(small, 1))).to(input.dtype)
+    return faster.pointwise("ratio_mask", partial(_ratio_mask, bound), input, bound)

@@ -72,10 +72,12 @@ def update_running(
     variance: Tensor,
     count: int | Tensor,
     momentum: float | Tensor,
+    by_sample: bool = False,
 ) -> None:
     """Move towards a batch's statistics over `count` values, except where they are not finite."""
     if running_mean is not None and running_var is not None:
-        faster.update_running(_towards, running_mean, running_var, mean, variance, count, momentum)
+        tensors = running_mean, running_var, mean, variance
+        faster.update_running(_towards, *tensors, count, momentum, by_sample)
 
 
 def _with_running(
@@ -92,21 +94,20 @@ def _with_running(
     if running_mean is None or running_var is None:
         raise ValueError(f"{op}: evaluation needs `running_mean` and `running_var`.")
 
-    mean, variance = running_mean.to(x.dtype), running_var.to(x.dtype)
-
     def formula(x: Pair, weight: Tensor | None, bias: Pair | None) -> tuple[Pair, Pair, Tensor]:
+        mean, variance = running_mean.to(x.dtype), running_var.to(x.dtype)
         centre, power, weight, bias = (per_channel(t, x) for t in (mean, variance, weight, bias))
         assert centre is not None
         assert power is not None
         return rescale(mode, x - centre, power, weight, bias, eps), mean, variance
 
-    options = mode, eps, crelu
-    return faster.channel_norm(formula, x, weight, bias, *options, mean=mean, variance=variance)[0]
+    arguments = formula, x, weight, bias, mode, eps, crelu
+    return faster.channel_norm(*arguments, mean=running_mean, variance=running_var)[0]
 
 
 def _untouched(mode: Mode, x: Pair, weight: Tensor | None, bias: Pair | None) -> Pair:
     """The output for an empty batch, which has no statistics but must reach every parameter."""
-    weight, bias = per_channel(weight, x), per_channel(bias, x)
+    x, weight, bias = widen(x), per_channel(weight, x), per_channel(bias, x)
     output = x.clone() if weight is None else mode.apply(weight, x)
     return output if bias is None else output + bias
 
@@ -126,7 +127,7 @@ def batch_norm(
     crelu: bool = False,
 ) -> Pair:
     """Normalise each channel of `(N, C, *, 2)` over the batch. See `pairnn.nn.BatchNorm2d`."""
-    op, kind, x = "batch_norm", get_mode("batch_norm", mode), widen(input)
+    op, kind, x = "batch_norm", get_mode("batch_norm", mode), input
     check_state(op, kind, input, running_mean, running_var, weight, bias, eps)
     if not training:
         output = _with_running(op, kind, x, running_mean, running_var, weight, bias, eps, crelu)
@@ -160,7 +161,7 @@ def instance_norm(
     crelu: bool = False,
 ) -> Pair:
     """Normalise each sample's channels of `(N, C, *S, 2)`. See `pairnn.nn.InstanceNorm2d`."""
-    op, kind, x = "instance_norm", get_mode("instance_norm", mode), widen(input)
+    op, kind, x = "instance_norm", get_mode("instance_norm", mode), input
     check_channels(op, input, rank=3)
     check_state(op, kind, input, running_mean, running_var, weight, bias, eps)
     if not use_input_stats:
@@ -177,6 +178,5 @@ def instance_norm(
     formula = partial(normalise_channels, kind, mean_over(range(2, x.ndim - 1)), eps)
     options = kind, eps, crelu
     output, mean, var = faster.channel_norm(formula, x, weight, bias, *options, groups=x.shape[1])
-    if running_mean is not None:
-        update_running(running_mean, running_var, mean.mean(0), var.mean(0), count, momentum)
+    update_running(running_mean, running_var, mean, var, count, momentum, by_sample=True)
     return output.to(input.dtype)

@@ -17,7 +17,6 @@ from ..._core.checks import (
 )
 from ..._core.layout import split_axis
 from ..._core.operation import operation
-from ..._core.precision import widen
 from ..._core.types import Pair, RealTensor
 from ..._kernels import norm as faster
 from ._norm_modes import Average, Mode, get_mode, normalise, rescale
@@ -92,7 +91,7 @@ def layer_norm(
     axes = _last_axes("layer_norm", input, normalized_shape)
     check_affine("layer_norm", kind, normalized_shape, weight, bias, eps)
     formula = partial(_over_axes, kind, axes, eps)
-    output = faster.layer_norm(formula, widen(input), weight, bias, kind, eps, len(axes))
+    output = faster.layer_norm(formula, input, weight, bias, kind, eps, len(axes))
     return output.to(input.dtype)
 
 
@@ -107,8 +106,8 @@ def rms_norm(
 
     The shape is kept.
     """
-    kind, x = get_mode("rms_norm", "circular"), widen(input)
-    eps = torch.finfo(x.dtype).eps if eps is None else eps
+    kind = get_mode("rms_norm", "circular")
+    eps = torch.finfo(torch.promote_types(input.dtype, torch.float32)).eps if eps is None else eps
     axes = _last_axes("rms_norm", input, normalized_shape)
     check_affine("rms_norm", kind, normalized_shape, weight, None, eps)
 
@@ -116,7 +115,7 @@ def rms_norm(
         power = kind.variance(x, mean_over(axes))
         return rescale(kind, x, power, weight, bias, eps, by_channel=False)
 
-    output = faster.layer_norm(formula, x, weight, None, kind, eps, len(axes), centred=False)
+    output = faster.layer_norm(formula, input, weight, None, kind, eps, len(axes), centred=False)
     return output.to(input.dtype)
 
 
@@ -138,6 +137,6 @@ def group_norm(
     check_counts("group_norm", num_groups=num_groups)
     check_divisible("group_norm", "channels", channels, "num_groups", num_groups)
     check_affine("group_norm", kind, (channels,), weight, bias, eps)
-    formula, x = partial(_in_groups, kind, num_groups, eps), widen(input)
-    output = faster.channel_norm(formula, x, weight, bias, kind, eps, crelu, groups=num_groups)[0]
+    formula, options = partial(_in_groups, kind, num_groups, eps), (kind, eps, crelu)
+    output = faster.channel_norm(formula, input, weight, bias, *options, groups=num_groups)[0]
     return output.to(input.dtype)
