@@ -12,6 +12,7 @@ nav:
   - convert.md
   - zoo.md
   - toolchain.md
+  - gpu.md
   - support.md
   - performance.md
   - architecture.md
