@@ -97,10 +97,13 @@ class _Operations(TorchDispatchMode):
             with self:
                 keys = torch.DispatchKeySet(torch.DispatchKey.CPU)
                 return func.redispatch(keys, *args, **(kwargs or {}))
-        view = func.is_view or torch.Tag.inplace_view in func.tags
+        result = func(*args, **(kwargs or {}))
+        # In a launcher, `contiguous`, `reshape` and `to` arrive whole, and are views only at times.
+        may_view = func.is_view or torch.Tag.inplace_view in func.tags
+        view = may_view and leaves(result)[0].untyped_storage() is args[0].untyped_storage()
         if not view and not func.__name__.startswith(FREE):
             self.names.append(func.__name__)
-        return func(*args, **(kwargs or {}))
+        return result
 
 
 def started(step: Callable[[], object], device: torch.device) -> list[str]:

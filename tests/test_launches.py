@@ -41,7 +41,7 @@ def test_a_copy_inside_a_launcher_counts(device):
         for w in (weight, weight.transpose(0, 1))
     ]
     assert plain == ["_expand", "convolution.default"]
-    assert strided == ["_expand", "clone.default", "convolution.default"]
+    assert strided == ["_expand", "contiguous.default", "convolution.default"]
 
 
 def test_the_report_fills_its_block_and_marks_a_miss(tmp_path, monkeypatch, device):
