@@ -68,7 +68,7 @@ PAIRNN = Library(
     _named(pnn, LINEAR + NORMS + POOLS + _COMMON)
     | {"ModReLU": lambda c: pnn.ModReLU(c, -THRESHOLD)},
     lambda z: torch.view_as_real(z).clone(),
-    lambda x: torch.view_as_complex(x.float()),
+    lambda x: torch.view_as_complex(x.float()) if x.shape[-1] == 2 else x,  # `abs` is real
 )
 NATIVE = Library("native", _NATIVE)
 PEERS = [

@@ -40,7 +40,7 @@ def run_backward(
     plan: Plan, grad: Tensor, x: Tensor | None, weight: Tensor, d_x: Tensor | None, bias: bool
 ) -> list[Tensor]:
     """`d_x` if it is given, then the weight's gradient if `x` is, then the bias's if asked for."""
-    d_weight = None if x is None else weight.new_empty(weight.shape)
+    d_weight = None if x is None else library.fresh(weight.new_empty(weight.shape))
     if d_x is not None:  # both gradients then share the transform of `grad`
         library.call(*plan.backward, grad, weight.contiguous(), None, None, d_x, x, d_weight)
     elif x is not None:
@@ -58,7 +58,7 @@ def convolve(
 ) -> Tensor:
     """The forward pass. `mix` is for the `Epilogue` of csrc/conv.h: contiguous `(2, out, 2)`."""
     p = plan(x.shape, weight.shape, options)
-    y = x.new_empty_strided(p.output_shape, p.output_strides)
+    y = library.fresh(x.new_empty_strided(p.output_shape, p.output_strides))
     mix = _checked("mix", mix, (2, p.output_shape[1], 2))
     return run_forward(p, _in_order(x, p.input_strides), weight, bias, y, mix)
 
@@ -108,7 +108,7 @@ def conv_backward(
     options = Options.of(stride, padding, dilation, transposed, output_padding, groups)
     p = plan(x.shape, weight.shape, options)
     _checked("grad", grad, p.output_shape)
-    d_x = x.new_empty_strided(x.shape, p.input_strides) if needs[0] else None
+    d_x = library.fresh(x.new_empty_strided(x.shape, p.input_strides)) if needs[0] else None
     values = _in_order(x, p.input_strides) if needs[1] else None
     return run_backward(p, _in_order(grad, p.output_strides), values, weight, d_x, needs[2])
 

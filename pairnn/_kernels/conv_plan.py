@@ -34,7 +34,7 @@ class Tiled(NamedTuple):
 TILED = {
     "conv_winograd_2d": Tiled(2, 6, range(3, 4), 6),
     "conv_winograd_3d": Tiled(3, 6, range(3, 4), 9),
-    "conv_fourier_8x8": Tiled(2, 8, range(1, 8), 16),
+    "conv_fourier_8x8": Tiled(2, 8, range(1, 8), 22),
     "conv_fourier_16": Tiled(1, 16, range(2, 16), 9),
     "conv_fourier_32": Tiled(1, 32, range(2, 32), 12),
 }

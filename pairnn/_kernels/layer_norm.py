@@ -35,7 +35,7 @@ def layer_norm(
     eps: float,
     centred: bool,
 ) -> Tensor:
-    y = x.new_empty(x.shape)
+    y = library.fresh(x.new_empty(x.shape))
     inputs = dense(x, x.shape, False), flat(weight, features * size), flat(bias, features * 2)
     library.call("layer_norm", *inputs, y, *_shape(x, features, size), eps, centred)
     return y

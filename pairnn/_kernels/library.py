@@ -104,6 +104,14 @@ def watch() -> Iterator[list[str]]:
         _watchers.pop()
 
 
+def fresh(x: Tensor) -> Tensor:
+    """`x`, a new and dense tensor that a kernel is about to fill, on huge pages if it is large."""
+    if type(x) is Tensor and x.nbytes >= 4 << 20 and x.is_cpu and _libraries:
+        hint = _libraries[_chosen[-1]].pairnn_prefer_huge_pages
+        hint(ctypes.c_void_p(x.data_ptr()), ctypes.c_int64(x.nbytes))
+    return x
+
+
 def indices(*values: int) -> Any:
     """Sizes or strides, for a `const Index*` argument."""
     return (ctypes.c_int64 * len(values))(*values)

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from .._core.types import Pair
+from .library import fresh
 
 
 def is_last(x: Pair, smallest_plane: int = 0) -> bool:
@@ -36,7 +37,8 @@ def empty(
     device: torch.device | str = "cpu",
 ) -> Tensor:
     """A new pair tensor in this order, or with `pair=False` one that has no pair axis."""
-    return torch.empty_permuted(shape, _axes(len(shape), last, pair), dtype=dtype, device=device)
+    axes = _axes(len(shape), last, pair)
+    return fresh(torch.empty_permuted(shape, axes, dtype=dtype, device=device))
 
 
 def empty_as(x: Tensor, shape: Sequence[int], last: bool, pair: bool = True) -> Tensor:

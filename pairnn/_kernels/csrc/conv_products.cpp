@@ -86,7 +86,11 @@ struct Task {
   float *filters, *d_filters;  // if the layout keeps none, both are the same single block
   float* d_weight;
 
-  void run() const {
+  // The next run's tiles, and the share of them that has been prefetched after `done` products.
+  Tile upcoming[MOST_TILES] = {};
+  Index upcoming_count = 0, done = 0;
+
+  void run() {
     Tile located[MOST_TILES];
     Index number = 0;
     for (Index begin = tiles.begin; begin < tiles.end; begin += layout.run, number++) {
@@ -94,7 +98,10 @@ struct Task {
       // A kept gradient is moved into the weight's every SUM_LENGTH runs, which blocks the sum.
       const bool opens = !layout.keeps || number % SUM_LENGTH == 0;
       const bool closes = !layout.keeps || (number + 1) % SUM_LENGTH == 0 || range.end == tiles.end;
+      const Range next{range.end, std::min(range.end + layout.run, tiles.end)};
       algorithm.tiling.locate(range, located);
+      upcoming_count = algorithm.points > 1 ? next.size() : 0, done = 0;
+      if (upcoming_count) algorithm.tiling.locate(next, upcoming);
       for (Index group = 0; group < algorithm.conv.groups; group++) {
         Part part{located, range.size(), group, {}, {}};
         for (Index d = 0; d < layout.depths.count; d++) {
@@ -114,28 +121,43 @@ struct Task {
     return layout.filters.in(memory, layout.keeps ? layout.block(group, column, depth) : 0);
   }
 
+  // The transforms wait for memory and the products do not touch it, so the next run is fetched
+  // between them.
+  void multiply_and_prefetch(Product product) {
+    const Convolution& conv = algorithm.conv;
+    const Index passes = bool(conv.target) + bool(conv.other), matrices = product.matrices;
+    const Index total = conv.groups * columns.size() * layout.depths.count * passes * matrices;
+    product.matrices = 1;
+    for (Index i = 0; i < matrices; i++) {
+      const Range mine = share(upcoming_count, done++, total);
+      for (Index t = mine.begin; t < mine.end; t++) algorithm.prefetch(upcoming[t]);
+      multiply(product);
+      for (Matrices* m : {&product.a, &product.b, &product.c}) m->data += m->step;
+    }
+  }
+
   // M = V U
-  void convolve(Part part, Index column) const {
+  void convolve(Part part, Index column) {
     const Matrices m = layout.outputs.in(outputs);
     if (layout.depths.count == 0) std::fill_n(outputs, layout.outputs.floats, 0.f);  // no taps
     for (Index d = 0; d < layout.depths.count; d++) {
       part.depth = layout.depths[d];
       const Matrices u = filter_block(filters, part.group, column, d);
       if (!layout.keeps) algorithm.filter_transform(part, u);
-      multiply({layout.inputs.in(inputs, d), u, m, algorithm.points, part.count, part.depth.size(),
+      multiply_and_prefetch({layout.inputs.in(inputs, d), u, m, algorithm.points, part.count, part.depth.size(),
                 part.columns.size(), false, d > 0});
     }
     algorithm.output_transform(part, m);
   }
 
   // dU = V^T X
-  void correlate(Part part, Index column, bool opens, bool closes) const {
+  void correlate(Part part, Index column, bool opens, bool closes) {
     const Matrices x = layout.outputs.in(outputs);
     algorithm.other_transform(part, x);
     for (Index d = 0; d < layout.depths.count; d++) {
       part.depth = layout.depths[d];
       const Matrices d_u = filter_block(d_filters, part.group, column, d);
-      multiply({layout.inputs.in(inputs, d), x, d_u, algorithm.points, part.depth.size(),
+      multiply_and_prefetch({layout.inputs.in(inputs, d), x, d_u, algorithm.points, part.depth.size(),
                 part.count, part.columns.size(), true, !opens});
       if (closes) algorithm.gradient_transform(part, d_u, d_weight);
     }

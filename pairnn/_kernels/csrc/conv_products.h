@@ -30,6 +30,8 @@ class Algorithm {
   virtual void other_transform(const Part& part, Matrices x) const = 0;
   // The transpose of filter_transform, added to `d_weight`.
   virtual void gradient_transform(const Part& part, Matrices d_u, float* d_weight) const = 0;
+  // Asks for the memory that the transforms of this tile will touch.
+  virtual void prefetch(const Tile&) const {}
 
   const Convolution& conv;
   const Tiling tiling;

@@ -138,6 +138,27 @@ class Tiled : public Algorithm {
     }
   }
 
+  // The earlier rows and columns of a source tile belong to its neighbours too, which fetch them.
+  void prefetch(const Tile& tile) const override {
+    const Box source = Box::of_source(tiling, tile), target = Box::of_target(tiling, tile);
+    const Index* outputs = tiling.outputs;
+    const Axis* axes = tiling.phase.axes;
+    const auto fetch = [](const float* data, Index at, Index floats) LAMBDA {
+      for (Index f = 0; data && f < floats; f += LINE) __builtin_prefetch(data + at + f, 0, 2);
+    };
+    for (int z = 0; z < outputs[0]; z++) {
+      for (int y = 0; y < outputs[1]; y++) {
+        const int depth = z + axes[0].taps - 1, row = y + axes[1].taps - 1, x = axes[2].taps - 1;
+        if (source.holds(depth, row, x)) {
+          fetch(conv.source, source.at(depth, row, x), outputs[2] * conv.source_pitch());
+        }
+        if (!target.holds(z, y, 0)) continue;
+        fetch(conv.target, target.at(z, y, 0), outputs[2] * conv.target_pitch());
+        fetch(conv.other, target.at(z, y, 0), outputs[2] * conv.target_pitch());
+      }
+    }
+  }
+
   void filter_transform(const Part& part, Matrices u) const override {
     const Box box = Box::of_filter(tiling.phase);
     for_each_filter(part, u, [&](const FilterLanes& lanes, Index offset, float* row) LAMBDA {

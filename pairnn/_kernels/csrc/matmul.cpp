@@ -10,7 +10,6 @@ namespace convolution {
 namespace {
 
 constexpr int ACCUMULATORS = REGISTERS * 3 / 4;  // the other registers hold the operands
-constexpr Index LINE = 16;                       // floats in a cache line
 
 // One product of the stack, or a part of one.
 struct Block {

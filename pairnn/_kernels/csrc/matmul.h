@@ -5,6 +5,8 @@
 
 namespace convolution {
 
+constexpr Index LINE = 16;  // floats in a cache line
+
 // A stack of row-major complex matrices. Distances are in floats, and rows are whole vectors long.
 struct Matrices {
   float* data;

@@ -4,6 +4,10 @@
 
 #include <atomic>
 
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
 namespace {
 
 // In the order of `_BORROWED` in library.py. Those that this torch lacks are null.
@@ -59,6 +63,17 @@ void run_tasks(Index tasks, void (*run)(Index, const void*), const void* body) {
   else run_range(0, tasks, &job);
 }
 
+// A large block is often fresh from the system, and a fault for every 4 KiB of it can cost more than
+// the kernel that fills it. NumPy gives the same hint for its arrays.
+extern "C" VISIBLE void pairnn_prefer_huge_pages(void* data, Index bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr std::uintptr_t PAGE = 2 << 20;
+  const std::uintptr_t start = reinterpret_cast<std::uintptr_t>(data);
+  const std::uintptr_t begin = (start + PAGE - 1) / PAGE * PAGE, end = (start + bytes) / PAGE * PAGE;
+  if (begin < end) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
+#endif
+}
+
 Memory::Memory(Index bytes) {
   const Index stride = 1;
   if (bytes == 0) return;
@@ -66,6 +81,7 @@ Memory::Memory(Index bytes) {
     throw std::bad_alloc();
   }
   torch.data_pointer(tensor_, &data_);
+  pairnn_prefer_huge_pages(data_, bytes);
 }
 
 Memory::~Memory() {
