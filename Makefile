@@ -48,6 +48,7 @@ lint: $(VENV)/.dev
 
 bench: $(VENV)/.public  ## time pairnn beside native complex and its peers
 	$(BIN)/python -m benchmarks --device $(DEVICE) --dtype $(DTYPE)
+	$(BIN)/python -m benchmarks.launches --device $(DEVICE)
 
 native: $(VENV)/.public  ## renew the tables of docs/native.md
 	$(BIN)/python -m benchmarks.operators --update docs/native.md

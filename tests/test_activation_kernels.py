@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 from ways import (
     assert_every_way_agrees,
+    channels_last,
     each_way,
     forced,
     orders,
@@ -121,3 +122,13 @@ def test_modrelu_shows_nan_as_its_formula_does(bias, incoming):
     with forced("formula"):
         assert_close(actual, results(), equal_nan=True)
     assert actual[1].isnan().all() == math.isnan(bias + incoming)
+
+
+@each_way
+@pytest.mark.parametrize("order", [torch.clone, channels_last])
+def test_a_large_crelu_is_torchs_relu_of_each_part(order):
+    x, grad = order(torch.randn(3, 7, 31, 33, 2)), torch.randn(3, 7, 31, 33, 2)
+    x[0, 0, 0, :3], grad[0, 0, 1] = torch.tensor([[math.nan], [0], [-math.inf]]), math.nan
+    actual, expected = both_passes(F.crelu, x, grad), both_passes(torch.relu, x, grad)
+    assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
+    assert actual[0].stride() == x.stride()

@@ -94,11 +94,6 @@ def is_onnx_export() -> bool:
     return tracing and torch.onnx.is_in_onnx_export()
 
 
-def is_any_onnx_export() -> bool:
-    """The same, counting the older exporter that traces to TorchScript."""
-    return is_onnx_export() or (torch.jit.is_tracing() and torch.onnx.is_in_onnx_export())
-
-
 def is_compile() -> bool:
     """Whether `torch.compile` is tracing: not for an export, nor under `torch.func`."""
     # In torch 2.9, `is_exporting()` is true whenever Dynamo traces; its flag tells the truth.

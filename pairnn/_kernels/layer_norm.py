@@ -60,7 +60,7 @@ def layer_norm_backward(
     centred: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The gradients of x, the weight and the bias. That of an absent parameter is empty."""
-    d_x, d_weight, d_bias = _gradients(x, weight, bias)
+    d_x, d_weight, d_bias = map(library.fresh, _gradients(x, weight, bias))
     library.call(
         "layer_norm_backward",
         *(dense(grad, x.shape, False), dense(x, x.shape, False), flat(weight, features * size)),

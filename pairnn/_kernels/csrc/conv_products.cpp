@@ -144,8 +144,8 @@ struct Task {
       part.depth = layout.depths[d];
       const Matrices u = filter_block(filters, part.group, column, d);
       if (!layout.keeps) algorithm.filter_transform(part, u);
-      multiply_and_prefetch({layout.inputs.in(inputs, d), u, m, algorithm.points, part.count, part.depth.size(),
-                part.columns.size(), false, d > 0});
+      multiply_and_prefetch({layout.inputs.in(inputs, d), u, m, algorithm.points, part.count,
+                             part.depth.size(), part.columns.size(), false, d > 0});
     }
     algorithm.output_transform(part, m);
   }
@@ -157,8 +157,8 @@ struct Task {
     for (Index d = 0; d < layout.depths.count; d++) {
       part.depth = layout.depths[d];
       const Matrices d_u = filter_block(d_filters, part.group, column, d);
-      multiply_and_prefetch({layout.inputs.in(inputs, d), x, d_u, algorithm.points, part.depth.size(),
-                part.count, part.columns.size(), true, !opens});
+      multiply_and_prefetch({layout.inputs.in(inputs, d), x, d_u, algorithm.points,
+                             part.depth.size(), part.count, part.columns.size(), true, !opens});
       if (closes) algorithm.gradient_transform(part, d_u, d_weight);
     }
   }

@@ -209,13 +209,14 @@ class Tiled : public Algorithm {
   // visit(lanes, where a vector of the block starts in the weight, that vector at the first point)
   template <class Visit>
   INLINE void for_each_filter(const Part& part, Matrices u, const Visit& visit) const {
-    const Index floats = 2 * part.columns.size();
-    for (Index s = part.depth.begin; s < part.depth.end; s++) {
-      for (Index f = 0; f < floats; f += LANES) {
-        visit(FilterLanes(conv, conv.filter(0, 0, 1), floats - f),
-              conv.filter(part.group, s, part.columns.begin + f / 2),
-              u.at(0, s - part.depth.begin) + f);
-      }
+    const Index floats = 2 * part.columns.size(), vectors = ceil_div(floats, LANES);
+    const Index rows = part.depth.size();
+    for (Index i = 0; i < rows * vectors; i++) {  // in the order of the weight's memory
+      const Index row = conv.transposed ? i / vectors : i % rows;
+      const Index f = LANES * (conv.transposed ? i % vectors : i / rows);
+      visit(FilterLanes(conv, conv.filter(0, 0, 1), floats - f),
+            conv.filter(part.group, part.depth.begin + row, part.columns.begin + f / 2),
+            u.at(0, row) + f);
     }
   }
 };

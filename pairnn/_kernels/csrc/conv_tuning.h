@@ -13,7 +13,7 @@ constexpr Index GAUSS_DEPTH = 32, GAUSS_COLUMNS = 16;
 
 // Tiles are taken in runs whose transforms fill this much of the L2 cache, within the limits below.
 constexpr Index RUN_BYTES = 448 << 10;
-constexpr Index FEWEST_TILES = 12, FEWEST_GAUSS_TILES = 48, MOST_TILES = 96;
+constexpr Index FEWEST_TILES = 12, FEWEST_GAUSS_TILES = 48, MOST_TILES = 144;
 // Transformed filters up to this size are made once. Larger ones are made for each run of tiles,
 // a block at a time, so that they never travel to memory and back.
 constexpr Index KEPT_FILTER_BYTES = 3 << 20;
@@ -25,6 +25,6 @@ constexpr Index FEWEST_TASK_COLUMNS = 32;
 // The terms that a float32 sum takes before it is moved to the next level.
 constexpr Index SUM_LENGTH = 64;
 // Bounds on scratch memory: one task's transformed inputs, and all tasks' weight gradients.
-constexpr Index MOST_INPUT_BYTES = 8 << 20, MOST_PARTIAL_BYTES = 128 << 20;
+constexpr Index MOST_INPUT_BYTES = 16 << 20, MOST_PARTIAL_BYTES = 128 << 20;
 
 }  // namespace convolution

@@ -63,13 +63,14 @@ void run_tasks(Index tasks, void (*run)(Index, const void*), const void* body) {
   else run_range(0, tasks, &job);
 }
 
-// A large block is often fresh from the system, and a fault for every 4 KiB of it can cost more than
-// the kernel that fills it. NumPy gives the same hint for its arrays.
+// A large block is often fresh from the system, and a fault for every 4 KiB of it can cost more
+// than the kernel that fills it. NumPy gives the same hint for its arrays.
 extern "C" VISIBLE void pairnn_prefer_huge_pages(void* data, Index bytes) {
 #ifdef MADV_HUGEPAGE
   constexpr std::uintptr_t PAGE = 2 << 20;
   const std::uintptr_t start = reinterpret_cast<std::uintptr_t>(data);
-  const std::uintptr_t begin = (start + PAGE - 1) / PAGE * PAGE, end = (start + bytes) / PAGE * PAGE;
+  const std::uintptr_t begin = (start + PAGE - 1) / PAGE * PAGE,
+                       end = (start + bytes) / PAGE * PAGE;
   if (begin < end) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
 #endif
 }

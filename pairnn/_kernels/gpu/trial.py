@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..._core.devices import full_precision
 from ..._core.paths import allows, backend, is_compile, is_eager, is_forced
 
 Sample = Callable[..., Tensor]
@@ -120,6 +121,7 @@ def _exact(x: Any) -> Any:
     return x.detach().to("cpu", dtype).requires_grad_(x.requires_grad)
 
 
+@full_precision()  # TF32 in the products around a kernel would count against it
 def _try(family: str, device: torch.device, dtype: torch.dtype) -> None:
     _this_thread.family = family
     for number, trial in enumerate(FAMILIES[family](sampler(device, dtype))):

@@ -15,6 +15,7 @@ from ..._core.operation import operation
 from ..._core.precision import widen
 from ..._core.types import Pair, RealTensor
 from ..._kernels import modulus as faster
+from ..._kernels.crelu import crelu as faster_crelu
 from ..._tensor.modulus import magnitude, sgn
 from ._channels import along
 from ._sums import spread
@@ -81,7 +82,7 @@ def crelu(input: Pair, inplace: bool = False) -> Pair:
 
     The shape is kept.
     """
-    return input.relu_() if inplace else input.relu()
+    return input.relu_() if inplace else faster_crelu(input)
 
 
 @operation

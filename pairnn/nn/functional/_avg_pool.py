@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from ..._core.checks import check_rank
 from ..._core.layout import on_channels
 from ..._core.operation import operation
-from ..._core.paths import is_any_onnx_export
+from ..._core.paths import is_onnx_export
 from ..._core.precision import widen
 from ..._core.types import Ints, Pair
 from ..._kernels import pooling as faster
@@ -50,7 +50,7 @@ def _real_average(window: Window, count_padding: bool, divisor: int | None, x: T
     """torch's pool of `(N, C, *S)`, around cases that its kernels and exporters get wrong."""
     kernel, steps, widths, _, ceil_mode = window
     pool = getattr(F, f"avg_pool{len(kernel)}d")
-    if divisor is not None and is_any_onnx_export():
+    if divisor is not None and is_onnx_export():
         # ONNX has no such option. With every window made whole, it is one factor.
         after = [w + (s - 1) * ceil_mode for w, s in zip(widths, steps, strict=True)]
         y = pool(_padded(x, widths, after), kernel, steps) * (math.prod(kernel) / divisor)
@@ -96,7 +96,7 @@ def _adaptive_average(
         if not input.is_cpu:  # a GPU sums in a tree, and in float32
             return input.mean(axes, keepdim=True)
         return reduce_over(torch.mean, widen(input), axes).to(input.dtype)
-    pool = adaptive_average if is_any_onnx_export() else pool
+    pool = adaptive_average if is_onnx_export() else pool
     return _on_parts(rank, lambda x: pool(x, size), input, output_sizes(rank, size))
 
 

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from ..._core.checks import check_rank, check_shape
 from ..._core.layout import move_axis, split_axis, view_complex, view_pair
 from ..._core.operation import operation
-from ..._core.paths import is_any_onnx_export, use_composed
+from ..._core.paths import is_onnx_export, use_composed
 from ..._core.types import Ints, Pair
 from ..._kernels import pooling as faster
 from ..._tensor.modulus import magnitude
@@ -70,7 +70,7 @@ def _adaptive(
 ) -> Pair | tuple[Pair, Tensor]:
     op = f"adaptive_max_pool{rank}d"
     check_rank(op, input, (rank + 1, rank + 2))
-    real = adaptive_maximum if is_any_onnx_export() else getattr(F, op)
+    real = adaptive_maximum if is_onnx_export() else getattr(F, op)
     sizes = output_sizes(rank, size)
     return _maximum(rank, lambda r: real(r, size, True), input, sizes, return_indices)
 

@@ -63,7 +63,12 @@ RECORDS = [
         [built(nn.Tanh())(_X), built(nn.SiLU(inplace=True))(pair(2))],
         symmetry="equivariant",
     ),
-    _record("CReLU", "crelu", lambda layer, z: on_parts(lambda x: x.clamp_min(0), z)),
+    _record(
+        "CReLU",
+        "crelu",
+        lambda layer, z: on_parts(lambda x: x.clamp_min(0), z),
+        [*_PLAIN, built()(pair(1, 4, 64, 65))],
+    ),
     _record("CPReLU", "cprelu", _cprelu, [built(4)(_X), built()(pair(2)), built(2, dim=-1)(_X)]),
     _record(
         "ModReLU",
