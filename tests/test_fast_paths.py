@@ -122,7 +122,7 @@ OPS = torch.ops.pairnn
         lambda: OPS.layer_norm_backward(X[:1], X, None, None, 6, 1, 0.1, True),
         lambda: OPS.pointwise(X[..., :1], "sgn", False),
         lambda: OPS.modrelu(X, THREE, False),
-        lambda: OPS.max_pool(X, [3], [2, 0, 0, 1], True),
+        lambda: OPS.max_pool(X, [3], [2, 0, 0, 1], True, False),
     ],
 )
 def test_an_operator_refuses_arguments_that_do_not_fit(call):
