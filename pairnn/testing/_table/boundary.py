@@ -45,7 +45,13 @@ RECORDS = [
         _SHAPES,
         gaps={"real_only": _NEEDS_COMPLEX},
     ),
-    Record("as_complex", _through_the_view, lambda z: 1j * z * z.conj() + z / 2, _SHAPES),
+    Record(
+        "as_complex",
+        _through_the_view,
+        lambda z: 1j * z * z.conj() + z / 2,
+        _SHAPES,
+        gaps=dict.fromkeys(("compile", "inductor"), "Dynamo breaks its graph; see from_native"),
+    ),
     Record(
         "from_real",
         pairnn.from_real,
