@@ -35,7 +35,8 @@ sanitize: $(VENV)/.test  ## the kernels' tests under AddressSanitizer and UBSan
 		$(BIN)/python build/sanitize/pairnn/_kernels/build.py
 	cd build/sanitize && ASAN_OPTIONS=detect_leaks=0 \
 		LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
-		$(abspath $(BIN))/python -m pytest -q --capture=sys -m "not slow" tests/test_*_kernels.py
+		$(abspath $(BIN))/python -m pytest -q --capture=sys -m "not slow and not triton" \
+		tests/test_*_kernels.py
 
 sweep: $(VENV)/.dev  ## the whole table of operations through Inductor and ONNX
 	$(PYTEST) -m sweep

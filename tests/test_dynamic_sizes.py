@@ -60,6 +60,8 @@ OTHERS = {
     "name", [*USUAL, *(pytest.param(name, marks=pytest.mark.slow) for name in OTHERS)]
 )
 def test_a_named_length(name):
+    if name.startswith("istft") and torch.__version__ < "2.10":
+        pytest.skip("torch 2.9 cannot prove that 1 % length != 0, which its own reshape asks")
     graph = Graph((USUAL | OTHERS)[name]).eval()
     dims = {0: torch.export.Dim("batch"), 2: torch.export.Dim("length", min=32, max=4096)}
     program = torch.export.export(graph, (torch.randn(2, 4, 50, 2),), dynamic_shapes=(dims,))

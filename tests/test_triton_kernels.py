@@ -32,7 +32,7 @@ def large_tiles(monkeypatch):
 
 
 @pytest.fixture
-def borrowed(device, large_tiles):
+def borrowed(device, on_triton, large_tiles):
     """Point another file's test at Triton and at the device, and see that it launches a kernel."""
     before, ways.WAYS[:] = ways.WAYS[:], ["triton"]
     with torch.device(device), launches() as names:

@@ -15,6 +15,8 @@ from .._record import Record
 from .._samples import BATCH, pair, real, sample
 from ._common import on_parts
 
+_OLD_TORCH = torch.__version__ < "2.10"
+
 
 def _grid_sample(z: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     return on_parts(lambda x: F.grid_sample(x, *args, **kwargs), z)
@@ -37,7 +39,8 @@ RECORDS = [
             ),
         ],
         symmetry="equivariant",
-        gaps={"func": "torch's real grid_sample has no forward mode"},
+        gaps={"func": "torch's real grid_sample has no forward mode"}
+        | ({"second_order": "nor, in 2.9, a second derivative"} if _OLD_TORCH else {}),
     ),
     Record(
         "nn.functional.unfold",
