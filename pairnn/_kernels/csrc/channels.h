@@ -9,6 +9,16 @@
 // A thread is worth waking for this many complex values.
 constexpr Index VALUES_FOR_A_TASK = 8192;
 
+// `each_vector` from 0 to `count`, on torch's threads, with at least about `grain` for each.
+template <class Body>
+void each_vector_in_parallel(Index count, Index grain, const Body& body) {
+  const Index tasks = task_count(count, grain);
+  parallel(tasks, [=](Index task) {
+    const Range mine = share(ceil_div(count, LANES), task, tasks);
+    each_vector(mine.begin * LANES, std::min(count, mine.end * LANES), body);
+  });
+}
+
 // Some numbers, the fields, for each column of a signal. Each field is stored along the columns and
 // then wraps around, so the vector loaded at any column matches the values that start there.
 template <class T>

@@ -33,12 +33,8 @@ class Polar {
 // Calls body(at, n, z) for the vectors of `count` values, on torch's threads.
 template <class Body>
 void pointwise(const float* x, Index count, const Body& body) {
-  const Index tasks = task_count(count, VALUES_FOR_A_TASK);
-  parallel(tasks, [=](Index task) {
-    const Range mine = share(ceil_div(count, LANES), task, tasks);
-    each_vector(mine.begin * LANES, std::min(count, mine.end * LANES),
-                [=](Index at, Index n) INLINED { body(at, n, load_values(x, at, n)); });
-  });
+  each_vector_in_parallel(count, VALUES_FOR_A_TASK,
+                          [=](Index at, Index n) INLINED { body(at, n, load_values(x, at, n)); });
 }
 
 void magnitude(const float* x, float* y, Index count) {
