@@ -1,12 +1,15 @@
 """Shared by the tests and the docstrings' examples."""
 
 import os
+from dataclasses import replace
 
 import pytest
 import torch
 
 import pairnn
 from pairnn._kernels.gpu import trial
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime would report its use
 
 # The search for examples imports every module, and these need Triton.
 collect_ignore_glob = [] if trial.INSTALLED else ["pairnn/_kernels/gpu/*"]
@@ -30,10 +33,14 @@ def device(request):
 
 @pytest.fixture(scope="session")
 def _quick_interpreter():
-    """Triton's interpreter patches its whole language at each call of a helper. Once is enough."""
-    if trial.INSTALLED and trial.INTERPRETED:
-        from triton.runtime.interpreter import InterpretedFunction
+    """Triton's interpreter patches its whole language at each call of a helper. Once is enough.
 
+    It also works out whether each integer overflows, and then drops the answer.
+    """
+    if trial.INSTALLED and trial.INTERPRETED:
+        from triton.runtime.interpreter import InterpretedFunction, interpreter_builder
+
+        interpreter_builder.options = replace(interpreter_builder.options, sanitize_overflow=False)
         patching_call, seen = InterpretedFunction.__call__, set()
 
         def call(self, *args, **kwargs):

@@ -11,6 +11,7 @@ nav:
       - guides/models.md
       - guides/imaging.md
       - guides/streaming.md
+      - guides/deployment.md
       - guides/compression.md
       - gpu.md
       - guides/plotting.md

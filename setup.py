@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 from setuptools import Distribution, setup
+from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
 
 KERNELS = Path("pairnn", "_kernels")
@@ -16,7 +17,7 @@ class BuildKernels(build_ext):
         folder = KERNELS if self.editable_mode or self.inplace else self.build_lib / KERNELS
         for variant in builder["variants_for_this_machine"]():
             try:
-                builder["build"](variant, folder, Path(self.build_temp))
+                builder["build"](variant, folder, Path("build", "kernels"))
             except (OSError, subprocess.CalledProcessError) as error:
                 self.warn(f"pairnn is installed without its {variant} kernels: {error}")
 
@@ -26,4 +27,14 @@ class PlatformDistribution(Distribution):
         return True
 
 
-setup(cmdclass={"build_ext": BuildKernels}, distclass=PlatformDistribution)
+class AnyPythonWheel(bdist_wheel):
+    """The kernels have a plain C interface, so one wheel serves every Python of a platform."""
+
+    def get_tag(self):
+        return "py3", "none", super().get_tag()[2]
+
+
+setup(
+    cmdclass={"build_ext": BuildKernels, "bdist_wheel": AnyPythonWheel},
+    distclass=PlatformDistribution,
+)

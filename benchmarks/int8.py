@@ -1,8 +1,10 @@
 """What int8 costs: four complex networks are trained on the amplifier, exported and scored.
 
-Run it as `python -m benchmarks.int8`. It prints the table of docs/guides/streaming.md.
+Run it as `python -m benchmarks.int8`. It prints the tables of docs/guides/deployment.md, the second
+of which is for a classifier of radio signals in static int8.
 """
 
+import math
 import tempfile
 import time
 from pathlib import Path
@@ -67,16 +69,57 @@ def train(model, x, y):
     return model.eval()
 
 
-def exported(model, x, options):
-    """The file's size in kB, and a function that runs it on `x` on one thread."""
+def exported(model, example, options, x):
+    """The report, and a function that runs the file on `x` on one thread."""
     one_thread = onnxruntime.SessionOptions()
     one_thread.intra_op_num_threads = 1
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "model.onnx"
-        pairnn.deploy.to_onnx(model, x, path, **options)
-        size, session = path.stat().st_size / 1e3, onnxruntime.InferenceSession(path, one_thread)
+        report = pairnn.deploy.to_onnx(model, example, path, **options)
+        session = onnxruntime.InferenceSession(path, one_thread)
     feed = {session.get_inputs()[0].name: x.numpy()}
-    return size, lambda: torch.from_numpy(session.run(None, feed)[0])
+    return report, lambda: torch.from_numpy(session.run(None, feed)[0])
+
+
+def modulated(count):
+    """128 samples each of BPSK, QPSK, 8-PSK or 16-QAM, at any phase and 2 to 12 dB of SNR."""
+    labels = torch.randint(4, (count,))
+    order = 2.0 ** (labels[:, None] + 1)
+    psk = torch.exp(2j * math.pi * torch.randint(8, (count, 64)) / order)
+    qam = torch.view_as_complex(2.0 * torch.randint(4, (count, 64, 2)) - 3) / 10**0.5
+    z = torch.where(labels[:, None] == 3, qam, psk).repeat_interleave(2, 1)
+    z = z * torch.exp(2j * math.pi * torch.rand(count, 1))
+    z = z + torch.randn_like(z) * 10 ** (-(2 + 10 * torch.rand(count, 1)) / 20)
+    return pairnn.from_complex(z[:, None]), labels
+
+
+def classifier():
+    def block(channels, width, taps, stride=1):
+        return pnn.Conv1d(channels, width, taps, stride), pnn.BatchNorm1d(width), pnn.CReLU()
+
+    body = *block(1, 16, 2, 2), *block(16, 16, 1), *block(16, 16, 3), pnn.AdaptiveAvgPool1d(1)
+    return nn.Sequential(*body, nn.Flatten(), nn.Linear(32, 4))
+
+
+def static_int8():
+    print("\n| Seed | float32 | Static int8 | Report |\n|---|---|---|---|")
+    for seed in range(3):
+        torch.manual_seed(seed)
+        model = classifier()
+        optimizer = torch.optim.Adam(model.parameters(), fused=True)
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 2e-2, STEPS)
+        for _ in range(STEPS):
+            x, labels = modulated(64)
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(model(x), labels).backward()
+            optimizer.step()
+            schedule.step()
+        x, labels = modulated(10_000)
+        batches = [modulated(64)[0] for _ in range(8)]
+        options = {"calibration": batches, "dynamic_shapes": ({0: "batch"},)}
+        report, run = exported(model.eval(), x[:2], options, x)
+        scores = [f"{(y.argmax(1) == labels).float().mean():.1%}" for y in (model(x), run())]
+        print(f"| {seed} | {scores[0]} | {scores[1]} | {report} |", flush=True)
 
 
 def main():
@@ -87,14 +130,15 @@ def main():
         train(model, *training)
         cells = []
         for options in KINDS.values():
-            size, run = exported(model, x, options)
+            report, run = exported(model, x, options, x)
             nmse = 10 * ((run() - y).square().sum() / y.square().sum()).log10()
-            cells.append(f"{size:.0f} kB, {nmse:.2f} dB")
+            cells.append(f"{report.size / 1e3:.0f} kB, {nmse:.2f} dB")
         print(f"| {name} |", " | ".join(cells), "|", flush=True)
 
     print("\nLinear(1024, 1024) on one sample, in microseconds of CPU time")
     for kind, options in KINDS.items():
-        _, run = exported(pnn.Linear(1024, 1024).eval(), pairnn.randn(1, 1024), options)
+        x = pairnn.randn(1, 1024)
+        _, run = exported(pnn.Linear(1024, 1024).eval(), x, options, x)
         start = time.process_time()
         for _ in range(500):
             run()
@@ -103,3 +147,4 @@ def main():
 
 if __name__ == "__main__":
     main()
+    static_int8()

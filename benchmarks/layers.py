@@ -9,7 +9,6 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-import complextorch.nn as ct
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -196,6 +195,8 @@ def nonlinear(s: Settings) -> Iterator[Job]:
             s,
         )
     heads = (4, 4, 1024, 32)
+    import complextorch.nn as ct
+
     theirs = partial(ct.ScaledDotProductAttention, 32**0.5, 0.0, partial(nn.Softmax), "real")
     contestants = (
         _functions(PAIRNN, pairnn=pnn.functional.scaled_dot_product_attention)

@@ -6,15 +6,10 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
-import complexPyTorch.complexLayers as cpt
-import complextorch.nn as ct
-import cplxmodule
-import cplxmodule.nn as cm
 import torch
-import torchcomplex.nn as tc
-import torchcvnn.nn as cv
 from torch import Tensor, nn
 
 import pairnn.nn as pnn
@@ -49,7 +44,30 @@ def _each_part(layer: type[nn.Module]) -> Callable[..., nn.Module]:
     return build
 
 
+class _Whitening(nn.Module):
+    """Trabelsi's batch norm in training, as it is written with complex tensors and stock calls."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.eye(2).view(4, 1).repeat(1, channels))
+        self.bias = nn.Parameter(torch.zeros(2, channels))
+
+    def forward(self, z: Tensor) -> Tensor:
+        axes, shape = (0, *range(2, z.ndim)), (-1, z.shape[1], *[1] * (z.ndim - 2))
+        z = z - z.mean(axes, keepdim=True)
+        x, y = z.real, z.imag
+        rr, ri, ii = (v.mean(axes, keepdim=True) for v in (x * x, x * y, y * y))
+        rr, ii = rr + 1e-5, ii + 1e-5
+        root = (rr * ii - ri * ri).sqrt()
+        gain = 1 / (root * (rr + ii + 2 * root).sqrt())
+        x, y = gain * (ii + root) * x - gain * ri * y, gain * (rr + root) * y - gain * ri * x
+        w, b = self.weight.view(shape), self.bias.view(shape)
+        return torch.complex(w[0] * x + w[1] * y + b[0], w[2] * x + w[3] * y + b[1])
+
+
 def _torchcvnn_modrelu(channels: int) -> nn.Module:
+    import torchcvnn.nn as cv
+
     layer = cv.modReLU()
     nn.init.constant_(layer.b, -THRESHOLD)
     return layer
@@ -71,8 +89,20 @@ PAIRNN = Library(
     lambda x: torch.view_as_complex(x.float()) if x.shape[-1] == 2 else x,  # `abs` is real
 )
 NATIVE = Library("native", _NATIVE)
-PEERS = [
-    Library(
+BY_HAND = Library(
+    NATIVE.name,
+    _NATIVE
+    | dict.fromkeys(NORMS, _Whitening)
+    | {name: _each_part(getattr(nn, name)) for name in POOLS}
+    | {"CReLU": _each_part(nn.ReLU)},
+)
+"""Native complex tensors, with the layers that torch lacks for them written out."""
+
+
+def _complextorch() -> Library:
+    import complextorch.nn as ct
+
+    return Library(
         "complextorch",
         _named(ct, [*LINEAR, *NORMS, *POOLS, "LayerNorm"])
         | {
@@ -80,14 +110,25 @@ PEERS = [
             "MaxPool2d": ct.MagMaxPool2d,
             "ModReLU": lambda c: ct.AdaptiveModReLU(c, -THRESHOLD),
         },
-    ),
-    Library(
+    )
+
+
+def _torchcvnn() -> Library:
+    import torchcvnn.nn as cv
+
+    return Library(
         "torchcvnn",
         _named(cv, NORMS[:2] + _COMMON)
         | {name: _each_part(getattr(nn, name)) for name in POOLS}
         | {"Conv1d": _NATIVE["Conv1d"], "Conv2d": _NATIVE["Conv2d"], "ModReLU": _torchcvnn_modrelu},
-    ),
-    Library(
+    )
+
+
+def _cplxmodule() -> Library:
+    import cplxmodule
+    import cplxmodule.nn as cm
+
+    return Library(
         "cplxmodule",
         _named(cm, [*LINEAR, *NORMS, "MaxPool2d"], "Cplx")
         | {name: cm.CplxToCplx[getattr(nn, name)] for name in POOLS}
@@ -98,19 +139,39 @@ PEERS = [
         lambda z: cplxmodule.Cplx(z.real.clone(), z.imag.clone()),
         lambda z: torch.complex(z.real.float(), z.imag.float()),
         cplxmodule.Cplx,
-    ),
-    Library(
+    )
+
+
+def _complexpytorch() -> Library:
+    import complexPyTorch.complexLayers as cpt
+
+    return Library(
         "complexPyTorch",
         _named(cpt, ["Linear", "Conv2d", "ConvTranspose2d", "BatchNorm2d", "MaxPool2d"], "Complex")
         | {"CReLU": cpt.ComplexReLU, "AvgPool2d": _each_part(nn.AvgPool2d)},
-    ),
-    Library(
+    )
+
+
+def _torchcomplex() -> Library:
+    import torchcomplex.nn as tc
+
+    return Library(
         "torchcomplex",
         _named(tc, [*LINEAR, *NORMS, "AvgPool2d", *_COMMON])
         | {name: _each_part(getattr(nn, name)) for name in POOLS[::2]}
         | {"ModReLU": lambda c: tc.AdaptiveCmodReLU(c, 1, 1)},
-    ),
-]
+    )
+
+
+_MAKERS = {
+    "complextorch": _complextorch,
+    "torchcvnn": _torchcvnn,
+    "cplxmodule": _cplxmodule,
+    "complexPyTorch": _complexpytorch,
+    "torchcomplex": _torchcomplex,
+}
+PEERS = [make() for package, make in _MAKERS.items() if find_spec(package)]
+"""Those that are installed."""
 ALL = [PAIRNN, NATIVE, *PEERS]
 
 

@@ -45,13 +45,22 @@ STOCK = Library(
 LAYOUTS = (False, True)
 
 
+def _described(name: str | Network) -> Network:
+    return NETWORKS[name] if isinstance(name, str) else name
+
+
+def can_build(library: Library, name: str | Network) -> bool:
+    rank = 2 if name == UNET else len(_described(name).size)
+    return {CONVS[rank - 1], NORMS[rank - 1]} <= library.layers.keys()
+
+
 def _setup(
-    library: Library, name: str, s: Settings, last: bool, times: int = 1
+    library: Library, name: str | Network, s: Settings, last: bool, times: int = 1
 ) -> tuple[nn.Module, Any]:
     if name == UNET:
         model, shape = unet(library), UNET_INPUT
     else:
-        widths, batch, size, taps = NETWORKS[name]
+        widths, batch, size, taps = _described(name)
         conv, norm, pool = (library.layers[kind[len(size) - 1]] for kind in (CONVS, NORMS, POOLS))
         model, channels, shape = nn.Sequential(), 1, (times * batch, 1, *size)
         for width in widths:
@@ -85,9 +94,9 @@ def _step_of(model: nn.Module, x: Any, s: Settings, backend: str = "auto") -> Ca
     return step
 
 
-def _training(
+def training_entry(
     library: Library,
-    name: str,
+    name: str | Network,
     s: Settings,
     last: bool,
     times: int = 1,
@@ -103,14 +112,13 @@ def _training(
 
 def training(s: Settings) -> Iterator[Job]:
     for name in (*NETWORKS, UNET):
-        rank = 2 if name == UNET else len(NETWORKS[name].size)
         builders = {
-            lib.name: [partial(_training, lib, name, s, last) for last in LAYOUTS]
+            lib.name: [partial(training_entry, lib, name, s, last) for last in LAYOUTS]
             for lib in (PAIRNN, *PEERS, STOCK)
-            if {CONVS[rank - 1], NORMS[rank - 1]} <= lib.layers.keys()
+            if can_build(lib, name)
         }
         if name in MAIN:
-            composed = partial(_training, PAIRNN, name, s, False, backend="composed")
+            composed = partial(training_entry, PAIRNN, name, s, False, backend="composed")
             builders[f"{OURS}, no compiler"] = [composed]
         yield f"Training step, {name}", partial(race, f"Training step, {name}", builders, s)
 
@@ -181,9 +189,9 @@ def growth(s: Settings) -> dict[str, dict[str, float]]:
     """The factors by which time and memory grow at ten times the batch."""
     table = {}
     for name in MAIN:
-        large = partial(_training, PAIRNN, name, s, False, 10)
+        large = partial(training_entry, PAIRNN, name, s, False, 10)
         builders = {
-            OURS: [partial(_training, PAIRNN, name, s, False)],
+            OURS: [partial(training_entry, PAIRNN, name, s, False)],
             REAL: [lambda large=large: Entry(large().step)],
         }
         ms = race(name, builders, s).ms
@@ -225,6 +233,6 @@ def inference(s: Settings) -> Iterator[Job]:
 
 def compiled(s: Settings) -> Iterator[Job]:
     for name in MAIN:
-        eager = partial(_training, PAIRNN, name, s, False)
+        eager = partial(training_entry, PAIRNN, name, s, False)
         builders = {OURS: [eager], f"{OURS}, compiled": [partial(eager, compiled=True)]}
         yield f"Compiled, {name}", partial(race, f"Compiled, {name}", builders, s)

@@ -48,6 +48,12 @@ def floats(x):
     return pairnn.from_complex(x) if x.is_complex() else x
 
 
+def of_triangle(op, *args, upper=False):
+    """torch gives a gradient to the triangle of a Cholesky factor that it does not read."""
+    *others, factor = args
+    return op(*others, factor.triu() if upper else factor.tril(), upper=upper)
+
+
 def outcome(op, sample, on_views: bool, block=contextlib.nullcontext):
     """Each result with its dtype, then the gradients of a fixed random mix of the results."""
     sources = []
@@ -71,6 +77,8 @@ def outcome(op, sample, on_views: bool, block=contextlib.nullcontext):
                 # pinv's samples are not Hermitian, so torch's own tests make them so.
                 hermitian = op.variant_test_name == "hermitian" and op.supports_autograd
                 call = partial(op.gradcheck_wrapper, op) if hermitian else op
+                if op.name in ("cholesky_inverse", "cholesky_solve"):
+                    call = partial(of_triangle, op)
                 result = call(input, *args, **kwargs)
             tensors = [x for x in tree_leaves(result) if isinstance(x, torch.Tensor)]
             others = [x for x in tree_leaves(result) if not isinstance(x, torch.Tensor)]

@@ -30,6 +30,8 @@ from .no_kernels import NoComplexKernel
 from .public_models import MODELS, PublicModel
 from .report import replace_block, table
 
+NEED_TORCHSCRIPT = ("torchkbnufft", "s5-pytorch")
+"""These packages cannot be imported from torch 2.16 on."""
 TOLERANCE = 1e-3
 
 
@@ -138,6 +140,10 @@ def main() -> int:
     warnings.simplefilter("ignore")
     logging.disable(logging.ERROR)
     entries = [entry for entry in MODELS if entry.name in (options.names or [entry.name])]
+    if not hasattr(torch.jit, "script"):
+        if options.update:
+            parser.error("the whole table needs TorchScript. Add TORCH=torch==2.15.0 to `make`.")
+        entries = [entry for entry in entries if entry.package not in NEED_TORCHSCRIPT]
     if options.check:
         ways = [way for way, ours in COLUMNS.values() if ours]
         trials = ((entry, Trial(entry)) for entry in entries)

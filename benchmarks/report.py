@@ -7,8 +7,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from matplotlib.figure import Figure
-
 from .timing import OURS, REAL, Result
 
 
@@ -113,6 +111,8 @@ def markdown(machine: str, results: dict[str, Any]) -> str:
 
 def chart(results: list[Result], path: Path) -> None:
     """One bar for each race: the fastest alternative's time over pairnn's."""
+    from matplotlib.figure import Figure
+
     results = [r for r in results if r.ratio][::-1]
     figure = Figure(figsize=(9, 1.2 + 0.27 * len(results)), layout="constrained")
     axes = figure.subplots()

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import copy
 import logging
+import re
 import tempfile
 import warnings
 from collections.abc import Callable
@@ -107,6 +109,20 @@ def inductor(net: Net, x: Tensor) -> None:
     require("complex" not in "".join(code), "falls back on eager kernels")
 
 
+def complex_wrapper(net: Net, x: Tensor) -> None:
+    """Since 2.14, torch can rewrite a compiled graph's complex operations as real ones."""
+    with torch._functorch.config.patch(enable_complex_wrapper=True):
+        torch.compiler.reset()
+        twin, compiled = copy.deepcopy(net), torch.compile(net, fullgraph=True)
+        _, code = run_and_get_code(backward, compiled, x)
+    for ours, expected in zip(net.parameters(), backward(twin, x).parameters(), strict=True):
+        require(torch.allclose(ours.grad, expected.grad, atol=1e-4), "wrong gradients")
+    # For floats, Inductor never leaves a matrix product to these.
+    left = [bool(re.search(r"= torch\.ops\.aten\.(mm|addmm)\.", x)) for x in code]
+    require(not left[0], "falls back on eager kernels")
+    require(not left[1], "the backward pass falls back on eager kernels")
+
+
 def onnx(net: Net, x: Tensor) -> None:
     model = torch.onnx.export(net.eval(), (x,), dynamo=True, verbose=False).model_proto
     (y,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x.numpy()})
@@ -135,6 +151,7 @@ TOOLS: dict[str, Callable[[Net, Tensor], object]] = {
     "`.double()`": partial(cast, "double"),
     "`.to(torch.float32)`": to_float32,
     "`torch.compile` with Inductor": inductor,
+    "The same with torch's `enable_complex_wrapper`": complex_wrapper,
     "`torch.export`": lambda net, x: torch.export.export(net, (x,)).module()(x),
     "ONNX export and ONNX Runtime": onnx,
     "safetensors": stored,

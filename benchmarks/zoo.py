@@ -1,7 +1,7 @@
-"""Convert public models with `complexify`, and write docs/zoo.md.
+"""Convert public models with `complexify`.
 
-python -m benchmarks.zoo                # all of them; the largest needs about 12 GB
-python -m benchmarks.zoo timm:beit monai  # one family, and a whole library
+python -m benchmarks.zoo --update docs/zoo.md  # all of them; the largest needs about 12 GB
+python -m benchmarks.zoo timm:beit monai       # one family, and a whole library
 
 Results are kept in build/zoo, so a run goes on where the last one stopped.
 """
@@ -11,6 +11,7 @@ from __future__ import annotations
 import argparse
 import json
 import sys
+import textwrap
 import time
 import warnings
 from importlib.metadata import version
@@ -23,26 +24,25 @@ from torch import Tensor, nn
 import pairnn
 from pairnn._core.trees import held, map_tensors
 from pairnn.convert import ConversionError
-from pairnn.convert._check import relative_error, same_draws
-from pairnn.convert._complexify import convert
+from pairnn.convert._complexify.api import convert
+from pairnn.convert._complexify.check import relative_error
+from pairnn.convert._example import same_draws
 
 from .zoo_models import BUILDERS, names, smallest_of
 
 ROOT = Path(__file__).parents[1]
-PAGE, RESULTS = ROOT / "docs" / "zoo.md", ROOT / "build" / "zoo"
+RESULTS = ROOT / "build" / "zoo"
 FLOAT32_LIMIT = 1e-3
 TRAINED_UP_TO = 30e6
 HEADER = """\
 # Converted models
 
 This page shows which public models [`complexify`](convert.md) converts.
-`python -m benchmarks.zoo` writes it, on the CPU.
+`make zoo` writes it, on the CPU.
 
-| Library | Models | Run | Converted | Refused | Wrong |
-|---|---|--:|--:|--:|--:|
+| Library | Models | Run | Converted | Refused | Wrong | float64 | float32 |
+|---|---|--:|--:|--:|--:|--:|--:|
 {counts}
-
-## Refusals
 
 {refusals}
 
@@ -51,8 +51,8 @@ This page shows which public models [`complexify`](convert.md) converts.
 The weights are random, and so are the biases, running statistics, layer scales and heads that would
 start at a constant. Inputs are small where the model allows it. Where even the smallest of a timm
 family has over 60 million parameters, it is built with two blocks if it has an option for that,
-which its row shows. A model is **refused** if
-`complexify` raises an error, and **wrong** if it is converted but fails one of the later steps.
+which its name shows. A model is **refused** if `complexify` raises an error, and **wrong** if it is
+converted but fails one of the later steps. The table gives the largest errors.
 
 1. **float64** is the largest relative error, at the output or at any submodule, in the
    [converter's own check](convert.md#the-check). The limit is 1e-9.
@@ -133,30 +133,28 @@ def stored(library: str, key: str) -> dict[str, Any]:
     return json.loads(path.read_text()) if path.exists() else {}
 
 
-def page() -> str:
-    counts, refusals, tables = [], [], []
-    for library, tried in TRIED.items():
-        rows = [row for key in names(library) if (row := stored(library, key))]
+def page(results: dict[str, list[dict[str, Any]]], versions: dict[str, str]) -> str:
+    counts, refusals, lists = [], [], []
+    for library, rows in results.items():
         refused, wrong = ([r for r in rows if key in r] for key in ("refused", "wrong"))
         passed = [r for r in rows if r not in refused + wrong]
-        numbers = " | ".join(str(len(group)) for group in (passed, refused, wrong))
-        numbers = f"{len(rows)} of {len(names(library))} | {numbers}"
-        counts.append(f"| {library} {version(library).partition('+')[0]} | {tried} | {numbers} |")
-        refusals += [f"- {library}'s `{r['name']}`: {r['refused']}" for r in refused]
+        errors = [max((r[key] for r in passed), default=0) for key in ("float64", "float32")]
+        cells = [f"{library} {versions[library]}", TRIED[library]]
+        cells += [*map(len, (rows, passed, refused, wrong)), *[f"{x:.0e}" for x in errors]]
+        counts.append(f"| {' | '.join(map(str, cells))} |")
+        refusals += [f"- {library}'s `{r['name']}` is refused: {r['refused']}" for r in refused]
         refusals += [f"- {library}'s `{r['name']}` is **wrong**: {r['wrong']}" for r in wrong]
-        tables += [f"\n## {library}\n", "| Model | Real parameters | float64 | float32 |"]
-        tables += ["|---|--:|--:|--:|"] + [
-            f"| `{r['name']}` | {r['parameters']:,} | {r['float64']:.0e} | {r['float32']:.0e} |"
-            for r in passed
-        ]
-    listed = "\n".join(refusals) or "None of these models is refused."
-    return HEADER.format(counts="\n".join(counts), refusals=listed) + "\n".join(tables) + "\n"
+        listed = ", ".join(f"`{r['name']}`" for r in passed)
+        lists.append(f"\n## {library}\n\n{textwrap.fill(listed, 120, break_on_hyphens=False)}\n")
+    summary = "\n".join(refusals) or "None of these models is refused."
+    return HEADER.format(counts="\n".join(counts), refusals=summary) + "".join(lists)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("chosen", nargs="*", help="only these libraries, or LIBRARY:NAME")
     parser.add_argument("--again", action="store_true", help="also those that have passed")
+    parser.add_argument("--update", type=Path, metavar="PAGE", help="write all stored results")
     options = parser.parse_args()
     warnings.simplefilter("ignore")  # the libraries' own
     RESULTS.mkdir(parents=True, exist_ok=True)
@@ -174,8 +172,10 @@ def main() -> int:
             verdict = new.get("refused") or new.get("wrong") or "passed"
             print(f"({time.process_time() - start:.0f} s): {verdict}", flush=True)
             failed |= "wrong" in new
-    if not options.chosen:
-        PAGE.write_text(page(), encoding="utf-8")
+    if options.update:
+        results = {x: [row for key in names(x) if (row := stored(x, key))] for x in TRIED}
+        versions = {library: version(library).partition("+")[0] for library in TRIED}
+        options.update.write_text(page(results, versions), encoding="utf-8")
     return int(failed)
 
 

@@ -77,7 +77,7 @@ def _timm(description: str) -> Case:
 
 
 def _torchvision(name: str) -> Case:
-    from pairnn.convert._zoo._torchvision import Recipe
+    from pairnn.convert._sources.torchvision import Recipe
 
     recipe = Recipe.default(name)
     if name.startswith("vit_"):  # four patches
@@ -200,7 +200,7 @@ def names(library: str) -> list[str]:
 
         return [family for family in timm.list_modules() if timm.list_models(module=family)]
     if library == "torchvision":
-        from pairnn.convert._zoo._torchvision import architectures
+        from pairnn.convert._sources.torchvision import architectures
 
         return architectures()
     return list({"transformers": _TRANSFORMERS, "monai": _MONAI, "torch": _TORCH}[library])

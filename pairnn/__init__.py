@@ -83,7 +83,7 @@ from ._tensor.shape import (
 from .fft._short_time import istft, stft
 from .linalg import cholesky_solve
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Complex",

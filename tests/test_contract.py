@@ -3,6 +3,7 @@
 import ast
 import importlib
 import inspect
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,14 +12,16 @@ import pytest
 import torch
 
 import pairnn
-from pairnn._core.interception import Interceptor
+from pairnn._core.signatures import is_declared
+from pairnn._intercept import Interceptor
 from pairnn.testing import table
 from pairnn.testing._case import Case
 
 OPERATIONS = ["", "fft", "linalg", "nn", "nn.functional", "transforms"]
-TOOLS = ["models", "convert", "streaming", "deploy", "testing", "data", "plot"]
+TOOLS = ["models", "convert", "streaming", "deploy", "testing", "data", "plot", "typing"]
 NAMESPACES = [*OPERATIONS, "nn.init", "nn.utils", *TOOLS]
-SNAPSHOT = Path(__file__).with_name("data") / "api.txt"
+RELEASED = Path(__file__).with_name("data") / "api.txt"
+"""The signatures of the releases. A release adds its new lines, and no line is ever taken out."""
 ROOT = Path(pairnn.__file__).parent
 
 
@@ -60,9 +63,64 @@ def api():
                 yield f"{name}.{key}{spelled(method)}"
 
 
-def test_the_public_api_is_the_released_one():
-    """Only new lines and new optional arguments are allowed. Run this file to renew it."""
-    assert sorted(api()) == SNAPSHOT.read_text().splitlines()
+def parameters(line):
+    """The name in a line of `api`, and each parameter's name, kind and default."""
+    name, _, rest = line.partition("(")
+    quoted = re.sub(r"<[^<>]*>", lambda match: repr(match[0]), rest or ")")
+    given = ast.parse(f"def f({quoted}: pass").body[0].args
+    first = [(x.arg, "position") for x in given.posonlyargs] + [(x.arg, "any") for x in given.args]
+    defaults = [None] * (len(first) - len(given.defaults)) + given.defaults + given.kw_defaults
+    listed = zip(first + [(x.arg, "name") for x in given.kwonlyargs], defaults, strict=True)
+    stars = [(star, star, "()") for star, x in (("*", given.vararg), ("**", given.kwarg)) if x]
+    return name, [(*x, default and ast.unparse(default)) for x, default in listed] + stars
+
+
+def breaks(released, today):
+    """The released lines for which some call would now fail, or mean something else."""
+
+    def keeps(old, new):
+        kinds = {name: (kind, default) for name, kind, default in new}
+        by_position = [[x[0] for x in each if x[1] in ("position", "any")] for each in (old, new)]
+        return (
+            by_position[1][: len(by_position[0])] == by_position[0]
+            and all(name in kinds and kinds[name][0] in (kind, "any") for name, kind, _ in old)
+            and all(default in (None, kinds[name][1]) for name, _, default in old)
+            and all(default or (name, kind, None) in old for name, kind, default in new)
+        )
+
+    now = dict(map(parameters, today))
+    return [
+        line
+        for line, (name, old) in zip(released, map(parameters, released), strict=True)
+        if name not in now or not keeps(old, now[name])
+    ]
+
+
+def test_the_public_api_holds_the_released_one():
+    """A deliberate break is excused by its upgrade step, which quotes the old signature."""
+    changelog = " ".join((ROOT.parent / "CHANGELOG.md").read_text(encoding="utf-8").split())
+    broken = breaks(RELEASED.read_text(encoding="utf-8").splitlines(), api())
+    assert [line for line in broken if f"`{line}`" not in changelog] == []
+
+
+@pytest.mark.parametrize(
+    ("today", "is_kept"),
+    [
+        ("f(a, b=1, *, c=2)", True),
+        ("f(a=0, b=1, d=3, c=2, *, e=None)", True),
+        ("g(a, b=1, *, c=2)", False),
+        ("f(x, b=1, *, c=2)", False),
+        ("f(a, b=1)", False),
+        ("f(a, b=0, *, c=2)", False),
+        ("f(a, b, *, c=2)", False),
+        ("f(a, d=3, b=1, *, c=2)", False),
+        ("f(a, *, b=1, c=2)", False),
+        ("f(a, /, b=1, *, c=2)", False),
+        ("f(a, b=1, *, c=2, d)", False),
+    ],
+)
+def test_only_new_names_and_optional_arguments_keep_a_release(today, is_kept):
+    assert (breaks(["f(a, b=1, *, c=2)"], [today, "new()"]) == []) == is_kept
 
 
 def test_every_public_operation_has_a_record_with_a_reference():
@@ -80,7 +138,7 @@ def test_a_record_runs_what_it_covers(record):
         enters_layers = True
 
         def intercept(self, function, args, kwargs):
-            if not hasattr(function, "meanings"):
+            if not is_declared(function):
                 return function(*args, **kwargs)
             called.add(function.__name__)
             with self:
@@ -100,7 +158,7 @@ def test_every_public_name_has_its_own_docstring():
 
 TIERS = [
     ["_core"],
-    ["_kernels"],
+    ["_intercept", "_kernels"],
     ["_tensor"],
     ["fft", "linalg"],
     ["nn.functional", "nn.init"],
@@ -171,7 +229,3 @@ def test_importing_needs_no_optional_package():
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )
     assert optional & set(loaded.stdout.split()) == set()
-
-
-if __name__ == "__main__":
-    SNAPSHOT.write_text("".join(f"{line}\n" for line in sorted(api())))

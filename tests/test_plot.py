@@ -146,7 +146,7 @@ def test_portrait_leaves_a_module_as_it_was():
     before = {name: value.clone() for name, value in model.state_dict().items()}
     plot.phase_portrait(model, resolution=8)
     torch.testing.assert_close(dict(model.state_dict()), before)
-    assert [part.training for part in model.modules()] == [True, True, False]
+    assert [part.training for part in (model, *model)] == [True, True, False]
 
 
 @pytest.mark.parametrize("draw", [plot.image, plot.constellation])

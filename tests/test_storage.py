@@ -94,6 +94,13 @@ LAYERS = {
     "VariationalConv2d": (lambda: pnn.VariationalConv2d(2, 3, 3), IMAGE),
     "add_adapters": (lambda: pnn.utils.add_adapters(pnn.Conv1d(4, 3, 3), 2), SIGNAL),
     "prune_magnitude": (lambda: pnn.utils.prune_magnitude(pnn.Linear(6, 3), 0.5), SIGNAL),
+    "WidelyLinear": (lambda: pnn.WidelyLinear(pnn.Linear(6, 3), pnn.Linear(6, 3, False)), SIGNAL),
+    "DCCRN": (lambda: models.DCCRN((2, 2), 2, n_fft=16, hop_length=4, win_length=12), (2, 42)),
+    "DCUNet": (lambda: models.DCUNet([(2, 3, 2), (2, 3, 1)], n_fft=8, hop_length=2), (2, 23)),
+    "UNet equivariant with a condition": (
+        lambda: models.UNet(2, 1, (2, 2), equivariant=True, condition_features=2),
+        *(IMAGE, (3, 2)),
+    ),
 }
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import importlib.util
-import inspect
 import logging
 import sys
 import warnings
@@ -16,22 +15,22 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._core.trees import leaves
 from ..convert import ConversionError, save
-from ..convert._check import TOLERANCE, relative_error
-from ..convert._complexify import IMAG_CHOICES, convert
+from ..convert._complexify.api import IMAG_CHOICES, convert
+from ..convert._complexify.check import TOLERANCE
+from ..convert._complexify.rules.functions import as_pair
 from ..convert._errors import first_line
-from ..convert._functions import as_pair
-from ..convert._zoo._checkpoints import Wanted, carry_over, filled, pretrained, read_weights
-from ..convert._zoo._files import atomically, check_destination, followed
-from ..convert._zoo._libraries import LIBRARIES, Library, noise_for
-from ..convert._zoo._torchvision import INCEPTIONS
+from ..convert._files.atomic import atomically, check_destination, followed
+from ..convert._sources.checkpoints import Wanted, carry_over, filled, pretrained, read_weights
+from ..convert._sources.libraries import LIBRARIES, Library, noise_for
+from ..convert._sources.repositories import weight_files
+from ..convert._sources.torchvision import INCEPTIONS
+from ..deploy import to_onnx
 
 _EXTRAS = {
     "convert": ("torchvision", "safetensors", "huggingface_hub"),
     "onnx": ("onnx", "onnxscript", "onnxruntime"),
 }
-_ONNX_TOLERANCE = 1e-3
 
 Inputs = dict[str, Tensor]
 
@@ -54,7 +53,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add(
         "--weights",
         default="DEFAULT",
-        help="DEFAULT for the published ones, a file, hf:REPO, a torchvision weights name, or none",
+        help="DEFAULT, a file or folder, hf:REPO, a torchvision weights name, or none",
     )
     add("--prefix", help="which model to take from weights that hold several, such as ema.")
     add(
@@ -106,7 +105,10 @@ def run(args: argparse.Namespace) -> int:
         )
     if args.onnx and args.output and followed(args.onnx) == followed(args.output):
         return _fail("-o and --onnx name the same file.", 2)
-    if followed(args.weights) in [followed(p) for p in (args.output, args.onnx) if p]:
+    sources = [followed(p) for p in weight_files(Path(args.weights))]
+    if source == "transformers" and name:
+        sources += map(followed, weight_files(Path(name)))
+    if any(followed(p) in sources for p in (args.output, args.onnx) if p):
         return _fail("the output would replace the --weights file. Give it another name.", 2)
     if args.transform_input and (source != "torchvision" or name not in INCEPTIONS):
         return _fail(f"--transform-input is for {' and '.join(INCEPTIONS)} only.", 2)
@@ -189,41 +191,46 @@ def _torchvision_model(name: str, args: argparse.Namespace) -> tuple[nn.Module, 
     return real, noise_for(real, recipe.example_shape()), noise_for(real, usual)
 
 
-def _export(model: nn.Module, example: Inputs, path: Path) -> float:
-    """Write the ONNX file, and return its error at a batch size that it was not traced at."""
-    import onnxruntime
+class _ByName(nn.Module):
+    """Takes in a list what the model takes by these names."""
 
-    known = inspect.signature(model.forward).parameters  # the exporter goes by these names
-    probe = {key if key in known else "input": as_pair(x) for key, x in example.items()}
-    names = list(probe) if len(probe) > 1 else ["input"]
+    def __init__(self, model: nn.Module, names: list[str]) -> None:
+        super().__init__()
+        self.model, self.names = model, names
+
+    def forward(self, inputs: list[Tensor]) -> Any:  # torch 2.9 cannot export `*inputs`
+        return self.model(**dict(zip(self.names, inputs, strict=True)))
+
+
+def _export(model: nn.Module, example: Inputs, path: Path) -> float:
+    """Write the ONNX file with a free batch size, and return its error."""
+    model = _ByName(model, list(example)).eval()
+    inputs = [as_pair(x) for x in example.values()]
     with torch.no_grad():
-        outputs = model(**probe)
+        outputs = model(inputs)
     logger = logging.getLogger("torch.onnx")
     level = logger.level
     logger.setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the exporter's notes on torch's own internals
-            program: Any = torch.onnx.export(
+            report = to_onnx(
                 model,
-                kwargs={key: torch.cat((x, x)) for key, x in probe.items()},
-                input_names=names,
+                ([torch.cat((x, x)) for x in inputs],),  # the exporter takes a size of 1 as fixed
+                path,
+                dynamic_shapes=([{0: "batch"} for _ in inputs],),
+                input_names=list(example) if len(example) > 1 else ["input"],
                 output_names=list(outputs) if isinstance(outputs, dict) else ["output"],
-                dynamic_shapes={key: {0: "batch"} for key in probe},
-                dynamo=True,
-                verbose=False,
+                force=True,  # it is an empty draft
             )
     except torch.onnx.OnnxExporterError as error:
         raise ConversionError(
             f"ONNX export failed: {first_line(error.__cause__ or error)}"
         ) from error
+    except ValueError as error:
+        raise ConversionError(
+            f"{error} For those options, convert without --onnx and call pairnn.deploy.to_onnx."
+        ) from error
     finally:
         logger.setLevel(level)
-    program.save(path)  # past 2 GB, the weights go into a second file beside it
-    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    feed = {name: x.numpy() for name, x in zip(names, probe.values(), strict=True)}
-    results = map(torch.from_numpy, session.run(None, feed))
-    worst = max(map(relative_error, leaves(outputs), results))
-    if worst > _ONNX_TOLERANCE:
-        raise ConversionError(f"The ONNX model is off by {worst:.1e}, so nothing was written.")
-    return worst
+    return report.error

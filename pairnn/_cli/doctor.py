@@ -20,7 +20,7 @@ from .. import __version__, testing
 from .._core.paths import real_only
 from .._kernels import library
 from .._kernels.gpu import trial
-from ..convert._zoo._files import atomically
+from ..convert._files.atomic import atomically
 from ..testing import _support
 
 

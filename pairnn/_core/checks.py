@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
+from .private import is_jit_tracing
 from .types import Ints, Pair
 
 FLOAT_DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
@@ -166,7 +167,7 @@ def check_choice(op: str, name: str, value: object, choices: Collection[Any]) ->
 def check_counts(op: str, minimum: float = 1, **values: object) -> None:
     """Check that each value is an integer of at least `minimum`."""
     for name, value in values.items():
-        if isinstance(value, Tensor) and torch.jit.is_tracing():  # there a size is a tensor
+        if isinstance(value, Tensor) and is_jit_tracing():  # there a size is a tensor
             value = int(value)
         if not isinstance(value, (int, torch.SymInt, Integral)):
             raise TypeError(f"{op}: `{name}` must be an integer, but got {value!r}.")

@@ -13,12 +13,14 @@ from torch import Tensor, fx
 from torch.overrides import handle_torch_function
 
 from .arguments import check_for
+from .conjugates import Copy, is_copy
 from .interception import listening, open_blocks
 from .layout import as_native
 from .paths import is_eager
 from .precision import widen
 from .signatures import Meanings
-from .types import Pair
+from .trees import leaves, map_tensors
+from .types import Holds, Pair
 from .view import Complex, is_complex, pair_of, view_of
 
 P = ParamSpec("P")
@@ -41,41 +43,51 @@ def _unusual(values: Any) -> Any:
     return None
 
 
-def _refuse_pair_times_i(op: str, x: Tensor) -> None:
-    """`x * 1j` of a pair tensor is a native complex tensor to torch, with one axis too many.
-
-    Only its values tell it from a true one. They are read where that makes no device wait.
-    """
-    suspect = x.shape[-1:] == (2,) and x.is_cpu and is_eager(x)
-    if suspect and x.imag.any() and not x.real.any():
-        raise TypeError(
-            f"{op}: got a purely imaginary tensor of shape {tuple(x.shape)}, which is what "
-            "`x * 1j` gives for a pair tensor x. To write complex arithmetic on a pair, take a "
-            "view first: pairnn.as_complex(x) * 1j. If the tensor is as you meant it, pass "
-            "pairnn.from_complex of it."
-        )
-
-
 def _through_pairs(function: Callable[..., Any], meanings: Meanings, args: Any, kwargs: Any) -> Any:
     """Call `function` with a pair for each complex tensor, and return the kind that was given."""
-    given: list[tuple[bool, Pair]] = []
+    given: list[tuple[Tensor, Pair]] = []
+    copies: list[Copy] = []
 
     def unwrap(x: Tensor) -> Tensor:
         if not is_complex(x):
             return x
-        if not meanings.is_layer and not isinstance(x, Complex):
-            _refuse_pair_times_i(function.__name__, x)
         pair = pair_of(x)
-        given.append((isinstance(x, Complex), pair))
+        if not given and _is_conjugate(x):
+            copies.append(Copy(pair))
+            pair = copies[0].values
+        given.append((x, pair))
         return pair
 
     def wrap(x: Pair) -> Tensor:
-        return view_of(x) if any(is_view for is_view, _ in given) else as_native(widen(x))
+        is_view = any(isinstance(z, Complex) for z, _ in given)
+        return view_of(x) if is_view else as_native(widen(x))
 
     pairs = meanings.pairs(args, kwargs)
-    args, kwargs = meanings.map_arguments(unwrap, pairs, args, kwargs)
-    result = function(*args, **kwargs)
-    return meanings.map_result(wrap, pairs, result, given[0][1]) if given else result
+    positional, named = meanings.map_arguments(unwrap, pairs, args, kwargs)
+    result = function(*positional, **named)
+    if not given:
+        return result
+    first, pair = given[0]
+    if copies:  # no write to the pair of a lazy conjugate reaches the caller's memory by itself
+        name, results = function.__name__, leaves(result)
+        if copies[0].was_written():
+            with torch.set_grad_enabled(torch.is_grad_enabled() and not name.endswith("_")):
+                return first.copy_(wrap(pair))
+        if name in ("real", "imag"):
+            return getattr(first, name)
+        if result is pair:
+            return first
+        moved = meanings.result is Holds.PAIRS and not meanings.is_layer and len(given) == 1
+        if moved and is_eager(pair) and not any(is_copy(x, pair) for x in results):
+            args, kwargs = map_tensors(lambda x: x.conj() if x is first else x, (args, kwargs))
+            return map_tensors(torch.conj, _through_pairs(function, meanings, args, kwargs))
+    return meanings.map_result(wrap, pairs, result, pair)
+
+
+def _is_conjugate(z: Tensor) -> bool:
+    if torch.compiler.is_dynamo_compiling():
+        return False
+    return z.conjugated if isinstance(z, Complex) else z.is_conj()
 
 
 def _as_wrapper(call: Callable[..., Any], function: Callable[P, R]) -> Callable[P, R]:

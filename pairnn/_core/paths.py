@@ -7,9 +7,8 @@ from contextlib import contextmanager
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
-from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
+from . import private
 from .checks import check_choice
 
 BACKENDS = ("auto", "triton", "cpu", "composed", "formula")
@@ -94,17 +93,24 @@ def is_real_only() -> bool:
     return len(_real_only_blocks) > 0
 
 
+def is_tracing() -> bool:
+    """Whether a compiler or an exporter is recording the call."""
+    return torch.compiler.is_compiling() or private.is_jit_tracing()
+
+
 def is_onnx_export() -> bool:
     """Whether the graph being traced is for ONNX, which lacks some of torch's operators."""
-    tracing = torch.compiler.is_compiling() or torch.jit.is_tracing()
-    return tracing and torch.onnx.is_in_onnx_export()
+    return is_tracing() and torch.onnx.is_in_onnx_export()
+
+
+@private.constant_to_compiler  # traced by the Dynamo of torch 2.9, the answer would always be yes
+def _is_exporting() -> bool:
+    return torch.compiler.is_exporting()
 
 
 def is_compile() -> bool:
     """Whether `torch.compile` is tracing: not for an export, nor under `torch.func`."""
-    # In torch 2.9, `is_exporting()` is true whenever Dynamo traces; its flag tells the truth.
-    compiling = torch.compiler.is_compiling() and not torch.compiler._is_exporting_flag
-    return compiling and not torch._C._are_functorch_transforms_active()
+    return torch.compiler.is_compiling() and not _is_exporting() and not private.in_transform()
 
 
 def is_cpu_compile(x: Tensor) -> bool:
@@ -113,19 +119,14 @@ def is_cpu_compile(x: Tensor) -> bool:
 
 def is_eager(*tensors: Tensor | None) -> bool:
     """Whether a fast path is legal: plain tensors, and nothing tracing or transforming the call."""
-    if torch.compiler.is_compiling() or torch.jit.is_tracing():
-        return False
-    # torch has no public way to ask either question; tests/core/test_paths.py pins both.
-    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+    if is_tracing() or private.in_transform() or private.in_forward_ad():
         return False
     return _PLAIN.issuperset(map(type, tensors))
 
 
 def is_plain_backward(grad: Tensor) -> bool:
     """Whether a hand-written backward pass is legal: it is neither differentiated nor batched."""
-    if torch.is_grad_enabled() or not is_eager(grad):
-        return False
-    return not torch._C._functorch.is_legacy_batchedtensor(grad)  # as `is_grads_batched` makes
+    return not torch.is_grad_enabled() and is_eager(grad) and not private.is_batched_gradient(grad)
 
 
 def use_complex_kernel(*tensors: Tensor | None) -> bool:
@@ -146,8 +147,4 @@ def use_composed(*tensors: Tensor | None) -> bool:
 
     Selective checkpointing keeps the results of such calls, and refuses one that has changed.
     """
-    if not use_complex_kernel(*tensors):
-        return False
-    # Its modes are private; tests/core/test_paths.py pins where they live.
-    modes = _get_current_dispatch_mode_stack()
-    return all(type(mode).__module__ != "torch.utils.checkpoint" for mode in modes)
+    return use_complex_kernel(*tensors) and not private.in_selective_checkpoint()

@@ -9,12 +9,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .checks import autocast_enabled
+from .checks import autocast_enabled, check_same_dtype
+
+
+def working_dtype(x: Tensor) -> torch.dtype:
+    """The dtype of `widen(x)`."""
+    return torch.float32 if x.dtype in (torch.float16, torch.bfloat16) else x.dtype
 
 
 def widen(x: Tensor) -> Tensor:
     """`x` in float32 if it is float16 or bfloat16, otherwise `x` itself."""
     return x.float() if x.dtype in (torch.float16, torch.bfloat16) else x
+
+
+def check_state_dtype(op: str, input: Tensor, hx: Tensor | None) -> None:
+    """A state is carried in the working precision. A first one may have the input's dtype."""
+    if hx is not None and hx.dtype != working_dtype(input):
+        check_same_dtype(op, input=input, hx=hx)
 
 
 def in_working_precision(function: Callable[..., Tensor], x: Tensor, *others: Any) -> Tensor:

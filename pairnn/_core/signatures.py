@@ -5,7 +5,17 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Sequence
 from types import UnionType
-from typing import Annotated, Any, TypeAlias, Union, get_args, get_origin, get_type_hints
+from typing import (
+    Annotated,
+    Any,
+    Protocol,
+    TypeAlias,
+    TypeGuard,
+    Union,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 from torch import Tensor
 
@@ -66,7 +76,7 @@ class Meanings:
         ]
         self.rest = next((m for kind, m in kinds if kind == inspect.Parameter.VAR_POSITIONAL), None)
         self.is_method = "self" in self.parameters
-        self.is_layer = self.is_method or function.__module__.startswith("pairnn.nn.functional")
+        self.is_layer = self.is_method  # and `nn.functional` says so of its functions
         flag = self.parameters.get("pair_input")
         self.pair_input = flag is not None and flag.default is True
 
@@ -113,3 +123,29 @@ class Meanings:
             return function(x.contiguous() if dense else x) if x.is_floating_point() else x
 
         return map_meant(wrap, wanted, self.result, result)
+
+
+class Declared(Protocol):
+    """A function that says which of its tensors are pairs: an operation, or a layer's `forward`."""
+
+    meanings: Meanings
+    __name__: str
+    __wrapped__: Callable[..., Any]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+
+def is_declared(function: object) -> TypeGuard[Declared]:
+    return isinstance(getattr(function, "meanings", None), Meanings)
+
+
+def speaks_of_pairs(function: Callable[..., Any]) -> bool:
+    """Whether an annotation of this function is, or holds, `Pair` or `RealTensor`."""
+
+    def is_marked(hint: Any) -> bool:
+        return isinstance(hint, Holds) or any(map(is_marked, get_args(hint)))
+
+    try:
+        return any(map(is_marked, get_type_hints(function, include_extras=True).values()))
+    except (NameError, AttributeError, TypeError):  # annotations meant for a type checker alone
+        return False

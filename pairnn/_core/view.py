@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from . import private
+from .conjugates import refuse_lost_writes, stand_ins
 from .layout import aligned, join, parts
-from .paths import is_eager, is_real_only
+from .paths import is_eager, is_real_only, is_tracing
 from .types import Pair
 
 _PLAIN = (Tensor, torch.nn.Parameter)
@@ -50,6 +51,8 @@ class Complex(Tensor):
     @property
     def stored(self) -> Pair:
         """The pair tensor that holds the memory and the gradient."""
+        if stand_ins:
+            refuse_lost_writes()
         if self._from_function and not private.maybe_in_custom_function():
             # An autograd.Function that returned this object has put its history there, not on the
             # pair.
@@ -127,10 +130,6 @@ def complex_dtype(part: torch.dtype) -> torch.dtype:
     return torch.complex64 if part is torch.bfloat16 else part.to_complex()
 
 
-def _is_tracing() -> bool:
-    return torch.compiler.is_compiling() or torch.jit.is_tracing()
-
-
 def view_of(pair: Pair, conjugated: bool = False) -> Complex:
     """`as_complex` of a checked pair."""
     if torch.compiler.is_dynamo_compiling():
@@ -138,7 +137,7 @@ def view_of(pair: Pair, conjugated: bool = False) -> Complex:
     with private.no_interception():
         z: Any = None
         usual = type(pair) in _PLAIN and pair.dtype.itemsize > 2 and (pair.is_cpu or pair.is_cuda)
-        if usual and not is_real_only() and not _is_tracing():
+        if usual and not is_real_only() and not is_tracing():
             with suppress(RuntimeError):  # an odd offset or stride
                 native = torch.view_as_complex(pair)
                 private.hide_from_dynamo(_Native)

@@ -14,6 +14,7 @@ from torch import Tensor
 from .._core.backward import through_formula
 from .._core.types import Pair
 from .dispatch import kernel, use_kernel_backward
+from .gpu import attempt
 from .order import dense, empty, empty_as, flat, is_last, runs
 
 _REAL = ("abs", "magnitude")
@@ -60,9 +61,10 @@ class Pointwise(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         (x,) = ctx.saved_tensors
-        if not use_kernel_backward(grad):
-            return through_formula(ctx, ctx.formula, (x,), grad)
-        return _triton_pointwise_backward(grad, x, *ctx.options), None, None, None, None
+        if use_kernel_backward(grad):
+            with attempt():
+                return _triton_pointwise_backward(grad, x, *ctx.options), None, None, None, None
+        return through_formula(ctx, ctx.formula, (x,), grad)
 
 
 def _channels(x: Tensor, values: Tensor, name: str, last: bool) -> tuple[Any, tuple[int, int, int]]:
@@ -109,6 +111,7 @@ class ByChannel(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Pair) -> tuple[Tensor | None, ...]:
         x, values = ctx.saved_tensors
-        if not use_kernel_backward(grad):
-            return through_formula(ctx, ctx.formula, (x, values), grad)
-        return *_triton_by_channel_backward(grad, x, values, *ctx.options), None, None
+        if use_kernel_backward(grad):
+            with attempt():
+                return *_triton_by_channel_backward(grad, x, values, *ctx.options), None, None
+        return through_formula(ctx, ctx.formula, (x, values), grad)

@@ -15,7 +15,7 @@ from .._core.layout import block_weight
 from .._core.paths import is_eager
 from .._core.types import Pair, RealTensor
 from .dispatch import kernel, use_kernel_backward
-from .gpu import Sample, Trial, trials, use_triton
+from .gpu import Sample, Trial, attempt, trials, use_triton
 
 
 def _new_reals(pairs: list[Tensor], conjugate: bool, dtype: torch.dtype) -> list[Tensor]:
@@ -72,9 +72,10 @@ class _Expand(torch.autograd.Function):
             return joined([block_weight(weight, ctx.conjugate).movedim(1, -1), *bias])
 
         pairs = list(ctx.saved_tensors)
-        if not all(map(use_kernel_backward, grads)):
-            return through_formula(ctx, formula, pairs, joined(grads))
-        return *fold_blocks(list(grads), pairs, ctx.conjugate), *[None] * (4 - len(pairs))
+        if all(map(use_kernel_backward, grads)):
+            with attempt():
+                return *fold_blocks(list(grads), pairs, ctx.conjugate), *[None] * (4 - len(pairs))
+        return through_formula(ctx, formula, pairs, joined(grads))
 
 
 def product_dtype(weight: Tensor) -> torch.dtype:
@@ -93,10 +94,11 @@ def real_weights(
     weight: Pair, bias: Pair | None, conjugate: bool = False
 ) -> tuple[RealTensor, RealTensor | None]:
     """`block_weight(weight)` and the flat bias. The kernel casts both as autocast would."""
-    if not expands(weight, bias):
-        return block_weight(weight, conjugate), None if bias is None else bias.flatten()
-    blocks, *offset = _Expand.apply(weight, bias, conjugate, product_dtype(weight))
-    return blocks.movedim(-1, 1), offset[0] if offset else None
+    if expands(weight, bias):
+        with attempt():
+            blocks, *offset = _Expand.apply(weight, bias, conjugate, product_dtype(weight))
+            return blocks.movedim(-1, 1), offset[0] if offset else None
+    return block_weight(weight, conjugate), None if bias is None else bias.flatten()
 
 
 def _tried(conjugate: bool, autocast: bool, weight: Pair, bias: Pair | None) -> list[Tensor]:

@@ -1,33 +1,27 @@
-"""The choice of a way to run a convolution: compiled, composed of torch calls, or its formula."""
+"""The choice of a way to run a convolution: compiled, or by its formula."""
 
 from __future__ import annotations
 
 from .._core.checks import autocast_enabled
-from .._core.paths import use_complex_kernel
+from .._core.paths import is_eager
 from .._core.types import Pair
-from . import affine
+from . import affine, library
 from .blocks import expands
 from .conv_compiled import COMPILED
-from .conv_composed import COMPOSED, suits_composed
 from .conv_plan import Options
 from .dispatch import use_kernel
 
-
-def choose(x: Pair, weight: Pair, bias: Pair | None, options: Options) -> affine.Passes | None:
-    """None stands for the formula, whose weights a Triton kernel may expand."""
-    if autocast_enabled(x) or expands(weight, bias):
-        return None
-    if use_kernel(x, weight, bias) and x.numel() > 0 and weight.numel() > 0:
-        return COMPILED
-    legal = x.is_cpu and use_complex_kernel(x, weight, bias)
-    return COMPOSED if legal and suits_composed(x, weight.shape, options) else None
+_LARGE = 1 << 20
+"""The input's floats times the channels at which the kernels would save noticeable time."""
 
 
 def convolve(
     formula: affine.Formula, x: Pair, weight: Pair, bias: Pair | None, options: Options
 ) -> Pair:
     """`formula(x, weight, bias, *options)`, for a batched input whose shapes have been checked."""
-    passes = choose(x, weight, bias, options)
-    if passes is None:
-        return formula(x, weight, bias, *options)
-    return affine.apply(passes, formula, x, weight, bias, *options)
+    if library.missing and is_eager(x) and x.is_cpu and x.numel() * len(weight) > _LARGE:
+        library.mention_absence()
+    usable = use_kernel(x, weight, bias) and x.numel() > 0 and weight.numel() > 0
+    if usable and not autocast_enabled(x) and not expands(weight, bias):
+        return affine.apply(COMPILED, formula, x, weight, bias, *options)
+    return formula(x, weight, bias, *options)

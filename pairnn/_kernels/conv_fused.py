@@ -1,7 +1,7 @@
 """A convolution with a norm folded in, by the algorithms of a complex one.
 
 `fuse_conv_bn` stores a real weight whose 2x2 blocks are M [[c, -d], [d, c]]: a complex filter
-c + id, then one real matrix M for each output channel. The two are recovered from it once, so the
+c + id, then one real matrix M for each output channel. The two are recovered from it, so the
 filter can take the faster algorithms, and M is applied to their results.
 """
 
@@ -16,10 +16,8 @@ from torch import Tensor
 
 from .._core.checks import autocast_enabled
 from .._core.layout import pack_channels, unpack_channels
-from .._core.paths import use_complex_kernel
 from .._core.types import Pair
-from . import conv_compiled
-from .conv_composed import COMPOSED, suits_composed
+from . import conv_compiled, library
 from .conv_plan import Options
 from .dispatch import kernel, use_kernel
 
@@ -42,8 +40,8 @@ def _factorise(blocks: Tensor, transposed: bool, groups: int) -> Factors | None:
     c, d = top[..., 0], -top[..., 1]
     basis = torch.stack((top, torch.stack((d, c), -1)), 1).flatten(2)  # two orthogonal rows
     matrix = rows.flatten(2) @ basis.mT / power.amax(1).clamp_min(1e-300)[:, None, None]
-    error = (rows.flatten(2) - matrix @ basis).square().sum(2)
-    if not bool((error <= 1e-12 * power).all()):
+    error = rows - (matrix @ basis).view(rows.shape)
+    if not bool((error.square().sum(3) <= 1e-12 * rows.square().sum(3)).all()):
         return None
     weight = torch.stack((c, d), -1).view(groups, split.shape[1], -1, *blocks.shape[2:], 2)
     weight = (weight.transpose(1, 2) if transposed else weight).flatten(0, 1)
@@ -55,15 +53,24 @@ def _factorise(blocks: Tensor, transposed: bool, groups: int) -> Factors | None:
 _known: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDictionary()
 
 
+def _same_bits(blocks: Tensor, copy: Tensor) -> bool:
+    """`copy` is dense, with the channels last, which is how `fuse_conv_bn` leaves its weight."""
+    same = blocks.new_empty((), dtype=torch.bool)
+    library.call("conv_same_weight", blocks.movedim(1, -1).contiguous(), copy, copy.numel(), same)
+    return bool(same)
+
+
 def _factors(blocks: Tensor, transposed: bool, groups: int) -> Factors | None:
-    """`_factorise`, remembered until the weight changes."""
+    """`_factorise`, remembered until the weight changes.
+
+    A write through `.data` or NumPy leaves no trace but the values, so they are all compared.
+    """
     entries = _known.setdefault(blocks.untyped_storage(), {})
-    key = blocks.storage_offset(), blocks.shape, blocks.stride(), transposed, groups
-    # A write through `.data` leaves the version alone, so a column of values is compared too.
-    version, sample = 0 if blocks.is_inference() else blocks._version, blocks.detach()[:, 0]
-    if key not in entries or entries[key][0] != version or not entries[key][1].equal(sample):
-        entries[key] = version, sample.clone(), _factorise(blocks.detach(), transposed, groups)
-    return entries[key][2]
+    key = blocks.storage_offset(), blocks.shape, transposed, groups
+    if key not in entries or not _same_bits(blocks, entries[key][0]):
+        copy = blocks.detach().movedim(1, -1).clone(memory_format=torch.contiguous_format)
+        entries[key] = copy, _factorise(copy.movedim(-1, 1), transposed, groups)
+    return entries[key][1]
 
 
 def _pair_shape(blocks: Tensor) -> tuple[int, ...]:
@@ -74,7 +81,7 @@ def _real(x: Pair, blocks: Tensor, bias: Tensor, options: Options) -> Pair:
     return unpack_channels(torch.convolution(pack_channels(x), blocks, bias, *options))
 
 
-def _fake(x: Tensor, blocks: Tensor, bias: Tensor, compiled: bool, *options: Any) -> Tensor:
+def _fake(x: Tensor, blocks: Tensor, bias: Tensor, *options: Any) -> Tensor:
     return conv_compiled.fake_output(x, x.new_empty(_pair_shape(blocks)), None, *options)
 
 
@@ -83,7 +90,6 @@ def _fused_conv(
     x: Tensor,
     blocks: Tensor,
     bias: Tensor,
-    compiled: bool,
     stride: Sequence[int],
     padding: Sequence[int],
     dilation: Sequence[int],
@@ -95,20 +101,12 @@ def _fused_conv(
     factors = _factors(blocks, transposed, groups)
     if factors is None:
         return _real(x, blocks, bias, options)
-    if compiled:
-        return conv_compiled.convolve(x, factors.weight, bias.view(-1, 2), options, factors.mix)
-    z = pack_channels(COMPOSED.forward(x, factors.weight, None, *options)).movedim(1, -1)
-    # i conj(z) has the parts of z swapped.
-    swapped = torch.view_as_real(torch.view_as_complex(z.unflatten(-1, (-1, 2))).conj() * 1j)
-    torch.addcmul(bias, z, factors.mix[0].flatten(), out=z)
-    z.addcmul_(swapped.flatten(-2), factors.mix[1].flatten())
-    return unpack_channels(z.movedim(-1, 1))
+    return conv_compiled.convolve(x, factors.weight, bias.view(-1, 2), options, factors.mix)
 
 
 def use_fused(x: Pair, blocks: Tensor, bias: Tensor) -> bool:
     """Whether `convolve_fused` is legal. It has no backward pass."""
-    composed = x.is_cpu and use_complex_kernel(x, blocks, bias) and x.dtype == blocks.dtype
-    if not (composed or use_kernel(x, blocks, bias)) or autocast_enabled(x) or x.numel() == 0:
+    if not use_kernel(x, blocks, bias) or autocast_enabled(x) or x.numel() == 0:
         return False
     learns = x.requires_grad or blocks.requires_grad or bias.requires_grad
     return not (learns and torch.is_grad_enabled())
@@ -118,7 +116,4 @@ def convolve_fused(x: Pair, blocks: Tensor, bias: Tensor, options: Options) -> P
     """The real convolution of the interleaved parts of `x`, batched or not."""
     if x.ndim == blocks.ndim:
         return convolve_fused(x.unsqueeze(0), blocks, bias, options).squeeze(0)
-    compiled = use_kernel(x, blocks, bias)
-    if compiled or suits_composed(x, _pair_shape(blocks), options):
-        return _fused_conv(x, blocks, bias, compiled, *options)
-    return _real(x, blocks, bias, options)
+    return _fused_conv(x, blocks, bias, *options)

@@ -34,6 +34,7 @@ import torch
 from torch import Tensor
 
 from .._core.paths import allows, is_cpu_compile, is_eager, is_plain_backward
+from .._core.private import dispatch_mode_count
 from . import library
 
 P = ParamSpec("P")
@@ -89,8 +90,7 @@ def kernel(
 
         @functools.wraps(launcher)
         def call(*args: P.args, **kwargs: P.kwargs) -> R:
-            # torch has no public way to ask for dispatch modes; test_kernels.py pins this.
-            if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+            if torch.compiler.is_compiling() or dispatch_mode_count():
                 return operator(*args, **kwargs)
             return launcher(*args, **kwargs)
 

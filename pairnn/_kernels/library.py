@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._core import private
 from .._core.checks import check_choice
 from . import build
 
@@ -20,6 +21,11 @@ _BORROWED = (  # in the order of `Borrowed` in csrc/runtime.cpp
     *("aoti_torch_empty_strided", "aoti_torch_get_data_ptr", "aoti_torch_delete_tensor_object"),
     *("aoti_torch_dtype_uint8", "aoti_torch_device_type_cpu"),
     *("torch_get_num_threads", "torch_parallel_for", "omp_get_max_threads", "GOMP_parallel"),
+)
+_NOT_BUILT = "they were not built. " + (
+    "Install pairnn again with `pip install -v`, which shows why."
+    if build.WINDOWS
+    else "Install g++ or clang++, then install pairnn again."
 )
 _NUMBERS: dict[str, Any] = {
     "f": ctypes.c_float,
@@ -43,8 +49,9 @@ class _Entry(ctypes.Structure):
 
 def _open(path: Path) -> ctypes.CDLL:
     library = ctypes.CDLL(str(path))
-    # A search through torch's own module finds the very libraries that it is linked with.
-    host = ctypes.CDLL(torch._C.__file__)
+    # A search through torch's own module finds the very libraries that it is linked with. Windows
+    # searches no further than the file that it is given, but knows a loaded one by its name.
+    host = ctypes.CDLL("torch_cpu.dll" if build.WINDOWS else private.EXTENSION_FILE)
     found = [ctypes.cast(getattr(host, name, 0), ctypes.c_void_p) for name in _BORROWED]
     if not all(found[:5]):
         raise OSError("this build of torch lacks its stable C interface")
@@ -56,8 +63,8 @@ def _load(folder: Path) -> tuple[dict[str, ctypes.CDLL], str | None]:
     """The variants that can run here, the fastest first, and the reason if there is none."""
     capability, names = torch.backends.cpu.get_cpu_capability().lower(), list(build.VARIANTS)
     supported = names[names.index(capability if capability in names else "portable") :]
-    if not any(folder.glob("*.so")):
-        return {}, "they were not built. Install g++ or clang++, then install pairnn again."
+    if not any(folder.glob(f"*{build.SUFFIX}")):
+        return {}, _NOT_BUILT
     paths = {name: folder / build.library_name(name) for name in supported}
     try:
         if loaded := {name: _open(path) for name, path in paths.items() if path.exists()}:
@@ -77,6 +84,16 @@ variants = tuple(_libraries)
 
 _chosen = list(variants[:1])
 _watchers: list[list[str]] = []
+
+
+@functools.cache
+def mention_absence() -> None:
+    """Say once that nothing was built, since pip hides the build's own warning."""
+    if missing == _NOT_BUILT:
+        warnings.warn(
+            f"pairnn trains up to three times slower without its compiled kernels: {missing}",
+            stacklevel=2,
+        )
 
 
 def current_variant() -> str:

@@ -15,7 +15,7 @@ from .._core.precision import in_working_precision, widen
 from .._core.types import Pair, RealTensor
 from . import activation_triton, library, modulus_composed
 from .dispatch import kernel, use_kernel, use_kernel_backward
-from .gpu import use_triton
+from .gpu import attempt, use_triton
 from .order import dense, empty, flat, is_last, runs
 
 _GIVES_A_PAIR = {"magnitude": False, "sgn": True, "cardioid": True}
@@ -100,7 +100,8 @@ def magnitude(formula: Callable[[Pair], RealTensor], x: Pair) -> RealTensor:
     """`formula(widen(x))`, which stays wide."""
     if use_triton("magnitude", x):
         options = "magnitude", 0.0, 0.0
-        return activation_triton.Pointwise.apply(x, lambda x: formula(widen(x)), *options)
+        with attempt():
+            return activation_triton.Pointwise.apply(x, lambda x: formula(widen(x)), *options)
     return _on_wide("magnitude", formula, widen(x))
 
 
@@ -110,7 +111,8 @@ def pointwise(
     """`formula(x)` in working precision. Kernels know it by its name and its two constants."""
     if use_triton(name, x):
         whole = partial(in_working_precision, formula)
-        return activation_triton.Pointwise.apply(x, whole, name, float(a), float(b))
+        with attempt():
+            return activation_triton.Pointwise.apply(x, whole, name, float(a), float(b))
     return _on_wide("magnitude" if name == "abs" else name, formula, widen(x)).to(x.dtype)
 
 
@@ -130,12 +132,14 @@ def modrelu(formula: Callable[[Pair, RealTensor], Pair], x: Pair, bias: RealTens
     """
     if use_triton("modrelu", x, bias):
         whole = partial(in_working_precision, formula)
-        return activation_triton.ByChannel.apply(x, bias, whole, "modrelu")
+        with attempt():
+            return activation_triton.ByChannel.apply(x, bias, whole, "modrelu")
     return in_working_precision(partial(_wide_modrelu, formula), x, bias)
 
 
 def cprelu(formula: Callable[[Pair, Pair], Pair], x: Pair, slopes: Pair) -> Pair:
     """`formula(x, slopes)`. The slopes are one pair, or `(C, 1, ..., 2)`."""
     if use_triton("cprelu", x, slopes):
-        return activation_triton.ByChannel.apply(x, slopes, formula, "cprelu")
+        with attempt():
+            return activation_triton.ByChannel.apply(x, slopes, formula, "cprelu")
     return formula(x, slopes)

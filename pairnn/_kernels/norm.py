@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._core.paths import use_composed
+from .._core.paths import is_eager, use_composed
 from .._core.precision import in_working_precision, widen
 from .._core.types import Pair
 from . import batch_norm_composed, layer_norm_composed
@@ -18,9 +18,10 @@ from .batch_norm_composed import Mode, Normalised
 from .channel_norm import ChannelNorm
 from .channel_norm import update_running as update_running_kernel
 from .dispatch import use_kernel
-from .gpu import use_triton
+from .gpu import attempt, use_triton
 from .layer_norm import LayerNorm
-from .norm_triton import Options, TritonNorm, triton_update_running
+from .norm_options import Options
+from .norm_triton import TritonNorm, triton_update_running
 from .order import is_last
 
 SMALLEST_PLANE = 256
@@ -33,6 +34,14 @@ FEWEST_POSITIONS = 8
 def _widened(x: Pair, *others: Tensor | None) -> list[Any]:
     x = widen(x)
     return [x, *(t if t is None or t.dtype is x.dtype else t.to(x.dtype) for t in others)]
+
+
+def _drowns_eps(powers: Tensor, eps: float) -> bool:
+    """Whether rounding values of such a power may make noise that is not small beside `eps`.
+
+    The C++ takes its statistics in float64, but applies the gain in float32.
+    """
+    return not float(powers.detach().max()) * 1e-10 <= eps
 
 
 def _then_crelu(formula: Callable[..., Normalised], *arguments: Tensor | None) -> Normalised:
@@ -62,15 +71,21 @@ def channel_norm(
     if use_triton("channel_norm", x, weight, bias, mean, variance):
         plan = Options(math.prod(mode.tail), groups, 0, int(is_last(x)), int(crelu), 1, eps)
         output_of = partial(in_working_precision, lambda *arguments: whole(*arguments)[0])
-        return TritonNorm.apply(x, weight, bias, mean, variance, output_of, plan)
+        with attempt():
+            return TritonNorm.apply(x, weight, bias, mean, variance, output_of, plan)
     tensors = x, weight, bias, mean, variance = _widened(x, weight, bias, mean, variance)
     positions = math.prod(x.shape[2:-1])
+    whitens = mode.name == "whiten" and variance is None
     if use_kernel(*tensors) and x.numel() > 0 and (not groups or positions >= FEWEST_POSITIONS):
         options = groups, math.prod(mode.tail), is_last(x, SMALLEST_PLANE), eps, crelu
-        return ChannelNorm.apply(*tensors, whole, options)
-    if use_composed(*tensors) and x.numel() > 0 and not groups:
+        result = ChannelNorm.apply(*tensors, whole, options)
+        large = whitens and is_eager(x) and _drowns_eps(result[2], eps)
+        if not (large and mode.is_degenerate(result[2].unflatten(-1, (2, 2)), eps)):
+            return result
+    elif use_composed(*tensors) and x.numel() > 0 and not groups and (x.is_cpu or not whitens):
         output, *statistics = batch_norm_composed.BatchNorm.apply(*tensors, formula, mode, eps)
-        return output.relu_() if crelu else output, *statistics
+        if not (whitens and mode.is_degenerate(statistics[1], eps)):
+            return output.relu_() if crelu else output, *statistics
     return whole(x, weight, bias)
 
 
@@ -93,7 +108,8 @@ def update_running(
         stored, number = (momentum, 0.0) if isinstance(momentum, Tensor) else (None, momentum)
         single = stored is None or stored.numel() == 1
         if single and use_triton("update_running", *tensors, stored):
-            return triton_update_running(*tensors, count, float(number), stored)
+            with attempt():
+                return triton_update_running(*tensors, count, float(number), stored)
     if by_sample:
         tensors = running_mean, running_var, mean.mean(0), variance.mean(0)
     if isinstance(count, Tensor) or isinstance(momentum, Tensor) or torch.compiler.is_compiling():
@@ -121,9 +137,13 @@ def layer_norm(
     if use_triton("layer_norm", x, weight, bias):
         plan = Options(math.prod(mode.tail), 0, features, 0, 0, int(centred), eps)
         whole = partial(in_working_precision, formula)
-        return TritonNorm.apply(x, weight, bias, None, None, whole, plan)[0]
+        with attempt():
+            return TritonNorm.apply(x, weight, bias, None, None, whole, plan)[0]
     x, weight, bias = _widened(x, weight, bias)
-    if use_kernel(x, weight, bias) and x.numel() > 0:
+    kernel = use_kernel(x, weight, bias) and x.numel() > 0
+    if kernel and mode.name == "whiten" and is_eager(x):
+        kernel = not _drowns_eps(torch.stack(x.detach().aminmax()).square(), eps)
+    if kernel:
         options = features, math.prod(mode.tail), eps, centred
         return LayerNorm.apply(x, weight, bias, formula, options)
     if centred and mode.name == "circular" and use_composed(x, weight, bias) and x.numel() > 0:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,19 +12,9 @@ from torch import Tensor
 from .._core.backward import through_formula
 from .._core.types import Pair
 from .dispatch import kernel, use_kernel_backward
+from .gpu import attempt
+from .norm_options import Options
 from .order import dense, empty_as, flat
-
-
-class Options(NamedTuple):
-    """Operators take these as a list of integers, and then `eps`."""
-
-    size: int  # the count of floats in one weight, which tells the mode
-    groups: int  # the sets of channels in each sample, or 0 for one a channel over the batch
-    features: int  # the length of a layer norm's rows, or 0 for a norm of channels
-    last: int
-    crelu: int
-    centred: int
-    eps: float
 
 
 def _read(options: list[int], eps: float) -> Options:
@@ -46,7 +36,7 @@ def _results(x: Tensor, given: Tensor | None, o: Options) -> tuple[Tensor, Tenso
     sets = _sets(x, o)
     measured = sets if given is None else (0,)
     mean, variance = (x.new_empty((*measured, n), dtype=torch.float32) for n in (2, o.size))
-    saved = x.new_empty((8, *sets), dtype=torch.float64)
+    saved = x.new_empty((10, *sets), dtype=torch.float64)
     return empty_as(x, x.shape, bool(o.last)), mean, variance, saved
 
 
@@ -133,11 +123,13 @@ class TritonNorm(torch.autograd.Function):
         x, weight, bias, saved = ctx.saved_tensors
         if grad is None:
             return (None,) * 7
-        if not use_kernel_backward(grad):
-            return through_formula(ctx, ctx.formula, (x, weight, bias), grad)
-        wanted = list(ctx.needs_input_grad[:3])
-        grads = triton_norm_backward(grad, x, weight, bias, saved, wanted, ctx.given, *ctx.options)
-        return *(g if want else None for g, want in zip(grads, wanted, strict=True)), *[None] * 4
+        if use_kernel_backward(grad):
+            wanted = list(ctx.needs_input_grad[:3])
+            with attempt():
+                arguments = grad, x, weight, bias, saved, wanted, ctx.given
+                grads = zip(triton_norm_backward(*arguments, *ctx.options), wanted, strict=True)
+                return *[g if want else None for g, want in grads], *[None] * 4
+        return through_formula(ctx, ctx.formula, (x, weight, bias), grad)
 
 
 @kernel(fake=lambda *_: None, mutates=("running_mean", "running_var"))

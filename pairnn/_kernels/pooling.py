@@ -16,7 +16,7 @@ from .._core.backward import through_formula
 from .._core.types import Pair
 from . import library
 from .dispatch import kernel, use_kernel, use_kernel_backward
-from .gpu import use_triton
+from .gpu import attempt, use_triton
 from .order import dense, empty, empty_as, is_last
 
 _UNIT_AXIS = (1, 1, 1, 1, 0, 1)
@@ -178,9 +178,10 @@ class MaxPool(torch.autograd.Function):
         (indices,) = ctx.saved_tensors
         if grad is None:
             return (None,) * 5
-        if not use_kernel_backward(grad):
-            return _through_linear(ctx, lambda x: ctx.take(x, indices), grad)
-        return _max_pool_backward(grad, indices, ctx.sizes, *ctx.options), None, None, None, None
+        if use_kernel_backward(grad):
+            with attempt():
+                return _max_pool_backward(grad, indices, ctx.sizes, *ctx.options), *[None] * 4
+        return _through_linear(ctx, lambda x: ctx.take(x, indices), grad)
 
 
 def average_pool(
@@ -204,6 +205,7 @@ def max_pool(
     triton = use_triton("max_pool", x)
     plan = _plan(x, windows) if triton or use_kernel(x) else None
     if plan is not None:
-        return MaxPool.apply(x, take, *plan, triton)
+        with attempt():
+            return MaxPool.apply(x, take, *plan, triton)
     indices = find(x)
     return take(x, indices), indices

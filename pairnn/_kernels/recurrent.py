@@ -20,7 +20,7 @@ from .._core.precision import no_autocast
 from .._core.types import Pair
 from .blocks import expand_blocks, fold_blocks, joined, product_dtype
 from .dispatch import kernel, use_kernel_backward
-from .gpu import use_triton
+from .gpu import attempt, use_triton
 
 FAMILY = "recurrent gates"
 
@@ -124,12 +124,19 @@ class _Recurrence(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Pair, *d_final: Pair) -> tuple[Tensor | None, ...]:
-        schedule, tensors = ctx.schedule, ctx.saved_tensors
-        given, (matrix, project), saved = tensors[:6], tensors[6:8], tensors[8:]
-        if not all(map(use_kernel_backward, (grad, *d_final))):
-            formula, grads = schedule.formula, joined([grad, *d_final])
-            return through_formula(ctx, lambda *t: joined(formula(*t)), given, grads)
+        formula, tensors = ctx.schedule.formula, ctx.saved_tensors
+        if all(map(use_kernel_backward, (grad, *d_final))):
+            with attempt():
+                return _Recurrence.by_kernels(ctx, tensors, grad, *d_final)
+        grads = joined([grad, *d_final])
+        return through_formula(ctx, lambda *t: joined(formula(*t)), tensors[:6], grads)
 
+    @staticmethod
+    def by_kernels(
+        ctx: Any, tensors: Sequence[Any], grad: Pair, *d_final: Pair
+    ) -> tuple[Tensor | None, ...]:
+        schedule, given = ctx.schedule, tensors[:6]
+        (matrix, project), saved = tensors[6:8], tensors[8:]
         from_input, weight, bias, projection, hidden, cell = given
         h_before, carries, from_hidden, gated = [saved[k::4] for k in range(4)]
         lstm, d_carry = cell is not None, d_final[-1].flatten(1)
@@ -180,4 +187,7 @@ def recur(
     schedule: Schedule,
 ) -> tuple[Pair, ...]:
     """The output and the final state, from the input's product for all steps. A GRU has no cell."""
-    return _Recurrence.apply(from_input, weight, bias, projection, hidden, cell, schedule)
+    tensors = from_input, weight, bias, projection, hidden, cell
+    with attempt():
+        return _Recurrence.apply(*tensors, schedule)
+    return tuple(schedule.formula(*tensors))

@@ -6,8 +6,9 @@ from torch import Tensor
 
 from .._core.checks import check_rank, check_shape
 from .._core.operation import operation
-from .._core.precision import no_autocast, widen
+from .._core.precision import widen
 from .._core.types import Pair, RealTensor
+from .masking import without_unweighted
 from .products import adjoint, matmul
 
 
@@ -56,10 +57,11 @@ def cov(
     check_rank("cov", input, (0, 1, 2))
     x = widen(input).reshape(*[1] * (3 - input.ndim), *input.shape)
     weights = _weights(x, fweights, aweights)
+    if fweights is not None or aweights is not None:
+        (x,) = without_unweighted(weights, x)
     total = weights.sum()
     lost = correction if aweights is None else correction * (weights * aweights).sum() / total
     centred = x - (x * (weights / total).unsqueeze(-1)).sum(1, keepdim=True)
     shares = (weights / (total - lost).clamp_min(0)).unsqueeze(-1)
-    with no_autocast(x):
-        covariance = matmul(centred * shares.to(x.dtype), adjoint(centred))
+    covariance = matmul(centred * shares.to(x.dtype), adjoint(centred))
     return (covariance[0, 0] if x.shape[0] == 1 else covariance).to(input.dtype)

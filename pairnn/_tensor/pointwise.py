@@ -72,6 +72,8 @@ def allclose(
     `torch.allclose` on the same tensors would compare each part with its own size, and so would
     fail on rounding noise in a part that should be zero.
 
+    It returns a Python `bool`, so it does not run under `torch.export` or `vmap`, or on `meta`.
+
     Args:
         input, other: The pair tensors to compare.
         rtol: The tolerance relative to the magnitude of `other`.

@@ -22,6 +22,7 @@ from .._core.dims import resolve_dims
 from .._core.layout import join, parts, split_axis, view_complex, view_pair
 from .._core.operation import operation
 from .._core.paths import use_complex_kernel
+from .._core.precision import no_autocast
 from .._core.types import Pair, RealTensor
 from . import subscripts
 from .arithmetic import conj, mul
@@ -37,10 +38,6 @@ def check_matrices(op: str, name: str, x: Pair) -> None:
         )
 
 
-def _use_complex_product(x: Pair, y: Pair) -> bool:
-    return use_complex_kernel(x, y) and not autocast_enabled(x)
-
-
 def _times_one_and_i(x: Pair, dim: int) -> RealTensor:
     """x and ix along a new axis: (a + bi) x = a x + b (ix) is then a real contraction over it.
 
@@ -54,7 +51,8 @@ def _times_one_and_i(x: Pair, dim: int) -> RealTensor:
 def matmul(input: Pair, other: Pair) -> Pair:
     """Multiply complex matrices.
 
-    It computes `out[i, j] = sum_k input[i, k] * other[k, j]`. Nothing is conjugated.
+    It computes `out[i, j] = sum_k input[i, k] * other[k, j]`. Nothing is conjugated, and autocast
+    does not lower its precision.
 
     Args:
         input, other: Pair tensors of the same dtype. Each is a vector, a matrix or a batch of
@@ -71,6 +69,8 @@ def matmul(input: Pair, other: Pair) -> Pair:
     """
     if input.dtype != other.dtype:
         check_same_dtype("matmul", input=input, other=other)
+        dtype = result_dtype([input, other])
+        input, other = input.to(dtype), other.to(dtype)
     if min(input.ndim, other.ndim) < 2 or input.shape[-2] != other.shape[-min(other.ndim, 3)]:
         raise ValueError(
             f"matmul: cannot multiply the logical shapes {logical_shape(input)} and "
@@ -79,16 +79,18 @@ def matmul(input: Pair, other: Pair) -> Pair:
         )
     if input.ndim > 3 and other.ndim > 3:
         check_broadcast("matmul", input=input.shape[:-3], other=other.shape[:-3])
-    if _use_complex_product(input, other):
+    if use_complex_kernel(input, other):
         return view_pair(view_complex(input) @ view_complex(other))
     matrix = other if other.ndim > 2 else other.unsqueeze(1)
     blocks = _times_one_and_i(matrix, -3).flatten(-2).flatten(-3, -2)  # (*, 2k, 2n)
-    result = input.flatten(-2) @ blocks
+    with no_autocast(input):
+        result = input.flatten(-2) @ blocks
     return split_axis(result, -1, (other.shape[-2], 2)) if other.ndim > 2 else result
 
 
-def _contract(x: Pair, y: Pair, x_term: Term, y_term: Term, output: Term) -> Pair:
-    if _use_complex_product(x, y):
+def contract(x: Pair, y: Pair, x_term: Term, y_term: Term, output: Term) -> Pair:
+    """An `einsum` of two operands that follows autocast, as a layer's product does."""
+    if use_complex_kernel(x, y) and not autocast_enabled(x):
         equation = subscripts.spell([x_term, y_term], output)
         return view_pair(torch.einsum(equation, view_complex(x), view_complex(y)))
     equation = subscripts.spell([[*x_term, "in"], [*y_term, "in", "out"]], [*output, "out"])
@@ -133,7 +135,8 @@ def einsum(equation: str | Pair, *operands: Any) -> Pair:
         i, j = subscripts.larger_first(pair, tensors)
         others = [k for k in range(len(tensors)) if k not in pair]
         kept = subscripts.kept([terms[i], terms[j]], [terms[k] for k in others], output)
-        result = _contract(tensors[i], tensors[j], terms[i], terms[j], kept)
+        with no_autocast(tensors[i]):
+            result = contract(tensors[i], tensors[j], terms[i], terms[j], kept)
         tensors = [*[tensors[k] for k in others], result]
         terms = [*[terms[k] for k in others], kept]
     return tensors[0]
@@ -186,7 +189,8 @@ def tensordot(a: Pair, b: Pair, dims: int | Sequence[Sequence[int]] | Tensor = 2
     b_term = [a_term[left[right.index(k)]] if k in right else f"b{k}" for k in range(b.ndim - 1)]
     output = [label for label in a_term + b_term if (label in a_term) != (label in b_term)]
     dtype = result_dtype([a, b])
-    return _contract(a.to(dtype), b.to(dtype), a_term, b_term, output)
+    with no_autocast(a):
+        return contract(a.to(dtype), b.to(dtype), a_term, b_term, output)
 
 
 @operation

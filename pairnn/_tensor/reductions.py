@@ -106,6 +106,8 @@ def prod(
 ) -> Pair:
     """Multiply the complex values along an axis.
 
+    An exported graph fixes the length of that axis.
+
     Args:
         input: A pair tensor.
         dim: The axis to multiply along, or by default all axes. The pair axis is not counted.

@@ -54,7 +54,8 @@ def _cumprod(x: Pair, dim: int) -> Pair:
 def cumprod(input: Pair, dim: int, *, dtype: torch.dtype | None = None) -> Pair:
     """Compute the running product along an axis.
 
-    It computes `out[k] = input[0] * ... * input[k]` in complex arithmetic.
+    It computes `out[k] = input[0] * ... * input[k]` in complex arithmetic. An exported graph fixes
+    the length of the axis.
 
     Args:
         input: A pair tensor.
@@ -113,7 +114,7 @@ def logcumsumexp(input: Pair, dim: int) -> Pair:
     """Compute `log(cumsum(exp(z)))` along an axis, without overflow.
 
     As in torch, the imaginary part of the result follows that of the input, and is not wrapped into
-    the range from -pi to pi.
+    the range from -pi to pi. An exported graph fixes the length of the axis.
 
     Args:
         input: A pair tensor.

@@ -12,6 +12,7 @@ from .._core.checks import LOGICAL, check_counts, logical_shape
 from .._core.dims import resolve_dim, resolve_dims
 from .._core.layout import is_channels_last, split_axis
 from .._core.operation import operation
+from .._core.private import is_jit_tracing
 from .._core.types import Ints, Pair
 
 
@@ -104,7 +105,7 @@ def unflatten(input: Pair, dim: int, sizes: Sequence[int]) -> Pair:
     _check_fills("unflatten", "sizes", sizes, input.shape[axis], "that dim")
     if len(sizes) == 0:
         raise ValueError("unflatten: `sizes` is empty. To drop an axis, use pairnn.squeeze.")
-    if torch.jit.is_tracing():
+    if is_jit_tracing():
         return split_axis(input, axis, sizes)
     return input.unflatten(axis, sizes)  # which infers a size of -1 for an empty batch too
 

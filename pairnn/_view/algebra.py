@@ -12,6 +12,7 @@ from torch import Tensor
 from .. import linalg
 from .._tensor import products
 from .kinds import by_function, composite, composites, ours, register
+from .routing import Declined
 
 ours(products, "einsum vdot outer tensordot kron")
 ours(linalg, "cholesky_solve")
@@ -84,7 +85,7 @@ def _with_info(function: Any, result_type: Any) -> Any:
         try:
             result = function(A, *args, **kwargs)
         except torch.linalg.LinAlgError as error:
-            raise ValueError(str(error)) from error  # so that torch's kernel gets to fill in `info`
+            raise Declined from error  # so that torch's kernel gets to fill in `info`
         return result_type((result, torch.zeros(A.shape[:-2], dtype=torch.int32, device=A.device)))
 
     return rule
@@ -109,10 +110,10 @@ composites(
             input, other, dim=input.shape.index(3) if dim is None else dim
         ),
         "linalg.multi_dot": lambda tensors: reduce(torch.matmul, tensors),
-        "inverse": torch.linalg.inv,
+        "inverse": lambda input: torch.linalg.inv(input),
         "pinverse": lambda input, rcond=1e-15: torch.linalg.pinv(input, rtol=rcond),
-        "det": torch.linalg.det,
-        "slogdet": torch.linalg.slogdet,
+        "det": lambda input: torch.linalg.det(input),
+        "slogdet": lambda input: torch.linalg.slogdet(input),
         "matrix_exp": torch.linalg.matrix_exp,
         "cholesky_inverse": lambda L, upper=False: torch.cholesky_solve(
             _identity_like(L), L, upper

@@ -2,32 +2,27 @@
 
 They are `autograd.Function`, TorchScript functions, `vmap` and checkpointing. torch offers no hook
 for any of them, so their entry points are replaced for the length of the call. On other threads,
-and outside `OnPairs`, each replacement calls the original. tests/view/test_view.py pins the names.
+and outside `OnPairs`, each replacement calls the original.
 """
 
 from __future__ import annotations
 
 import inspect
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import Tensor
-from torch._functorch import vmap
 from torch.autograd import Function
 from torch.overrides import handle_torch_function
 from torch.utils import checkpoint
 
 from .._core import private
 from .._core.view import Complex, is_complex, view_of
+from .._intercept import Patch, Patches
 from .._tensor.boundary import from_complex
 from .routing import OnPairs, current_mode, is_on_pairs
-
-_TORCHS_OWN = ("BackwardHookFunction", "_NoopSaveInputs")
-"""torch reaches into the nodes that these make, so they must stay what they are."""
 
 
 def _unwrap(values: Any) -> tuple[list[Any], list[bool]]:
@@ -111,11 +106,11 @@ class _OnPairs(Function):
 
 
 def _apply(original: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if function.__name__ in _TORCHS_OWN and function.__module__.startswith("torch."):
+    if private.is_torchs_own(function):
         with private.no_interception():
-            return original.__get__(None, function)(*args)
-    if function is _OnPairs or torch._C._are_functorch_transforms_active():
-        return original.__get__(None, function)(*args, **kwargs)
+            return original(function, *args)
+    if function is _OnPairs or private.in_transform():
+        return original(function, *args, **kwargs)
     mode: Any = current_mode()
     if not mode.enters_functions and function is not checkpoint.CheckpointFunction:
         return handle_torch_function(function.apply, (), *args, **kwargs)
@@ -130,8 +125,7 @@ def _apply(original: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _script(original: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """A scripted function keeps its Python source, for torch's own compiler."""
-    source = getattr(function, "_torchdynamo_inline", None)
+    source = private.python_source(function)
     return original(function, *args, **kwargs) if source is None else source(*args, **kwargs)
 
 
@@ -151,28 +145,22 @@ def _checkpoint_frame(original: Any, recompute: Any, /, *args: Any, **kwargs: An
     return original(running(current_mode())(recompute), *args, **kwargs)
 
 
-def _bridge(owner: Any, name: str, ours: Callable[..., Any]) -> Any:
-    original = inspect.getattr_static(owner, name)
+def _patches() -> Iterator[Patch]:
+    yield Patch(Function, "apply", _apply)
+    for point, ours in (
+        (private.SCRIPT_CALL, _script),
+        (private.ADD_BATCH_DIM, _add_batch_dim),
+        (private.REMOVE_BATCH_DIM, _remove_batch_dim),
+        (private.CHECKPOINT_FRAME, _checkpoint_frame),
+    ):
+        if point:  # without its bridge, a part of torch gets a native tensor or an error
+            yield Patch(*point, ours)
+    if not private.CHECKPOINT_FRAME:  # but a checkpoint would recompute something else
+        refuse = private.refusal("torch.utils.checkpoint:_CheckpointFrame", "A converted model")
+        yield Patch(torch.autograd.graph.saved_tensors_hooks, "__enter__", refuse)
 
-    def call(*args: Any, **kwargs: Any) -> Any:
-        if is_on_pairs():
-            return ours(original, *args, **kwargs)
-        if owner is Function:
-            return original.__get__(None, args[0])(*args[1:], **kwargs)
-        return original(*args, **kwargs)
 
-    return mock.patch.object(owner, name, classmethod(call) if owner is Function else call)
-
-
-_BRIDGES = (
-    _bridge(Function, "apply", _apply),
-    _bridge(torch.jit.ScriptFunction, "__call__", _script),
-    _bridge(vmap, "_add_batch_dim", _add_batch_dim),
-    _bridge(vmap, "_remove_batch_dim", _remove_batch_dim),
-    _bridge(checkpoint, "_CheckpointFrame", _checkpoint_frame),
-)
-_lock, _installed = threading.Lock(), ExitStack()
-_users: list[None] = []
+_BRIDGES = Patches(is_on_pairs, *_patches())
 
 
 @contextmanager
@@ -182,15 +170,5 @@ def running(mode: OnPairs | None = None) -> Iterator[None]:
     if type(current_mode()) is type(mode):
         yield
         return
-    with _lock:
-        for bridge in () if _users else _BRIDGES:
-            _installed.enter_context(bridge)
-        _users.append(None)
-    try:
-        with mode:
-            yield
-    finally:
-        with _lock:
-            _users.pop()
-            if not _users:
-                _installed.close()
+    with _BRIDGES, mode:
+        yield

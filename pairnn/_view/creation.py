@@ -17,7 +17,7 @@ from .._core.view import is_complex, pair_of, view_of
 from .._tensor import boundary
 from .._tensor.operands import constant
 from .kinds import composite, composites, primitive, register, spellings
-from .operands import part_dtype, promoted, viewed
+from .operands import part_dtype, promoted, seen_as, viewed
 from .routing import MAKERS, RULES, holds_complex, natively
 
 Fill = Callable[..., Pair]
@@ -93,7 +93,10 @@ for _name in ("empty", "zeros", "ones", "full"):
 
 
 def _drawing(fill: Fill, input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-    fill(viewed(input).stored, *args, **kwargs)
+    z = viewed(input)
+    fill(z.stored, *args, **kwargs)
+    if z.conjugated:
+        z.stored.select(-1, 1).neg_()
     return input
 
 
@@ -164,8 +167,7 @@ def _to(input: Tensor, *args: Any, memory_format: Any = None, **kwargs: Any) -> 
     z = viewed(input)
     pair = z.stored if is_complex(z) else promoted(z, given[0].to_real())
     moved = pair.to(*map(of_parts, args), **{key: of_parts(x) for key, x in kwargs.items()})
-    unchanged = is_complex(z) and moved is pair
-    result = input if unchanged else view_of(moved, is_complex(z) and z.conjugated)
+    result = view_of(moved) if not is_complex(z) else input if moved is pair else seen_as(z, moved)
     return result.contiguous(memory_format=memory_format or torch.preserve_format)
 
 

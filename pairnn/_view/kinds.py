@@ -6,6 +6,8 @@ A name is `"add"` for both `torch.add` and `Tensor.add`, or a path from `torch`,
 
 from __future__ import annotations
 
+import inspect
+import re
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial, reduce
@@ -19,8 +21,8 @@ from .._core.precision import no_autocast
 from .._core.trees import leaves, map_leaves, map_tensors
 from .._core.types import Holds, Pair
 from .._core.view import is_complex, view_of
-from .operands import become, part_dtype, promoted, viewed, write
-from .routing import MAKERS, RULES, OnPairs, Rule, holds_complex
+from .operands import become, part_dtype, promoted, seen_as, viewed, write
+from .routing import MAKERS, RULES, Declined, OnPairs, Rule, holds_complex
 
 UNKNOWN: list[str] = []
 """The names that this version of torch does not have."""
@@ -36,6 +38,34 @@ def spellings(name: str) -> list[Any]:
     found: list[Any] = [reduce(_attribute, path.split("."), torch) for path in paths]
     known = [x for x in found if callable(x) or hasattr(x, "__set__")]
     return [x if callable(x) else x.__get__ for x in known]
+
+
+def _fits(function: Rule, args: Any, kwargs: dict[str, Any]) -> bool:
+    try:
+        inspect.signature(function).bind(*args, **kwargs)
+    except TypeError:
+        return False
+    except ValueError:  # one of torch's own, which has no signature to read
+        pass
+    return True
+
+
+def declining(function: Rule) -> Rule:
+    """`function`, which declines the calls that it says it does not take.
+
+    It says so by its signature, or by refusing an argument as pairnn's checks do, under the name of
+    an operation. torch may take that form of the call, and otherwise has its own error for it.
+    """
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except (TypeError, ValueError, IndexError) as error:
+            if re.match(r"[\w.]+: ", str(error)) or not _fits(function, args, kwargs):
+                raise Declined from error
+            raise
+
+    return call
 
 
 def register(names: str, rule: Rule, *, makes: bool = False, in_place: Rule | None = None) -> None:
@@ -65,7 +95,7 @@ def primitive(names: str, **options: Any) -> Callable[[Rule], Rule]:
     """The decorated function is the rule, and works on the stored pairs."""
 
     def decorate(rule: Rule) -> Rule:
-        register(names, rule, **options)
+        register(names, declining(rule), **options)
         return rule
 
     return decorate
@@ -75,9 +105,11 @@ def composite(names: str, **options: Any) -> Callable[[Rule], Rule]:
     """The decorated function is the rule, written as ordinary complex code."""
 
     def decorate(function: Rule) -> Rule:
+        call = declining(function)
+
         def rule(*args: Any, **kwargs: Any) -> Any:
             with OnPairs():
-                return function(*args, **kwargs)
+                return call(*args, **kwargs)
 
         register(names, rule, **options)
         return function
@@ -96,7 +128,7 @@ def by_function(function: Any, autocast: bool = False) -> Rule:
     Real operands are promoted wherever it takes a pair. Unless `autocast` is set, it keeps its
     operands' precision, as torch's complex kernels do.
     """
-    meanings = function.meanings
+    meanings, call = function.meanings, declining(function)
 
     def rule(*args: Any, **kwargs: Any) -> Any:
         pairs, found = meanings.pairs(args, kwargs), list[Tensor]()
@@ -108,7 +140,7 @@ def by_function(function: Any, autocast: bool = False) -> Rule:
         args, kwargs = meanings.map_arguments(to_pair, pairs, args, kwargs)
         first = args[0] if args and isinstance(args[0], Tensor) else None
         with nullcontext() if autocast or not found else no_autocast(found[0]):
-            return meanings.map_result(view_of, pairs, function(*args, **kwargs), first)
+            return meanings.map_result(view_of, pairs, call(*args, **kwargs), first)
 
     return rule
 
@@ -148,8 +180,8 @@ def each_part(names: str, signature: str = "INPUT") -> None:
                 *[merged[i] for i in range(len(args))], **{k: merged[k] for k in kwargs}
             )
 
-        re, im = call(0), iter(leaves(call(1)))
-        return map_tensors(lambda x: view_of(join(x, next(im))), re)
+        real, imag = call(0), iter(leaves(call(1)))
+        return map_tensors(lambda x: view_of(join(x, next(imag))), real)
 
     for name in names.split():
         UNKNOWN.extend([] if spellings(name) else [name])
@@ -170,16 +202,17 @@ def moves(names: str, function: Callable[..., Any]) -> None:
 
     Where that gives views, writes through the results reach the original.
     """
+    call = declining(function)
 
     def rule(input: Tensor, *args: Any, **kwargs: Any) -> Any:
         if not is_complex(input):
             return NotImplemented
         z = viewed(input)
         pair = z.stored
-        result = function(pair, *args, **kwargs)
+        result = call(pair, *args, **kwargs)
         if result is pair:
             return input
-        return map_tensors(partial(view_of, conjugated=z.conjugated), result)
+        return map_tensors(partial(seen_as, z), result)
 
     def in_place(input: Tensor, *args: Any, **kwargs: Any) -> Any:
         result = rule(input, *args, **kwargs)

@@ -28,13 +28,11 @@ def _axis(op: str, x: Pair, dim: int) -> int:
     return resolve_dim(op, dim, x.ndim - 1)
 
 
-def _along(name: str, position: int) -> Any:
-    """The method of this name, whose optional `dim` is at `position` among its arguments."""
+def _cuts(name: str) -> Any:
+    """The method of this name, which takes the places to cut at, under any name, and `dim`."""
 
-    def call(x: Pair, *args: Any, **kwargs: Any) -> Any:
-        args = [*args, kwargs.pop("dim", 0)] if len(args) == position else list(args)  # type: ignore[assignment]
-        before, dim, after = args[:position], args[position], args[position + 1 :]
-        return getattr(x, name)(*before, _axis(name, x, dim), *after, **kwargs)
+    def call(x: Pair, places: Any = None, dim: int = 0, **named: Any) -> Any:
+        return getattr(x, name)(*(named.values() or [places]), _axis(name, x, dim))
 
     return call
 
@@ -105,10 +103,10 @@ moves(
     lambda x, dim, index: x.select(_axis("select", x, dim), index),
 )
 moves("ops.aten.slice ops.aten.slice.Tensor", _slice)  # as torch.export indexes by a dynamic size
-moves("unbind", _along("unbind", 0))
+moves("unbind", lambda x, dim=0: x.unbind(_axis("unbind", x, dim)))
 moves("chunk unsafe_chunk", lambda x, chunks, dim=0: shape.chunk(x, chunks, dim))
-moves("split unsafe_split split_with_sizes", _along("split", 1))
-moves("tensor_split", _along("tensor_split", 1))
+moves("split unsafe_split split_with_sizes", _cuts("split"))
+moves("tensor_split", _cuts("tensor_split"))
 moves("Tensor.__getitem__", lambda x, index: x[_with_pair_axis(index)])
 moves("contiguous", _in_order)
 moves("positive Tensor.__pos__", lambda x: x)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from .._core import private
+from .._core.conjugates import is_copy
 from .._core.layout import join, parts
 from .._core.types import Pair
 from .._core.view import Complex, is_complex, native_pair, pair_of, view_of
@@ -24,6 +25,12 @@ def viewed(x: Any) -> Any:
         with private.untraced():  # a constant of the model, which the graph should hold as floats
             return view_of(native_pair(x).detach())
     return view_of(native_pair(x.conj()), True) if x.is_conj() else view_of(native_pair(x))
+
+
+def seen_as(z: Complex, pair: Pair) -> Complex:
+    """What a move or a cast of the memory of `z` stands for. As in torch, only a view is lazy."""
+    result = view_of(pair, z.conjugated)
+    return view_of(pair_of(result)) if z.conjugated and is_copy(pair, z.stored) else result
 
 
 def part_dtype(operands: Sequence[Any]) -> torch.dtype:

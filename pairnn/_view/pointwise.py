@@ -9,8 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._core.conjugates import negated, stand_in
 from .._core.layout import move_axis, view_complex, view_pair
-from .._core.paths import use_complex_kernel
+from .._core.paths import is_eager, use_complex_kernel
 from .._core.view import pair_of, view_of
 from .._tensor import arithmetic, boundary, elementary, modulus, pointwise
 from .kinds import (
@@ -80,7 +81,7 @@ def _conjugate(input: Tensor) -> Tensor:
     return view_of(z.stored, not z.conjugated)
 
 
-@primitive("resolve_conj resolve_neg")
+@primitive("resolve_conj")
 def _resolved(input: Tensor) -> Tensor:
     z = viewed(input)
     return view_of(pair_of(z)) if z.conjugated else input
@@ -88,7 +89,15 @@ def _resolved(input: Tensor) -> Tensor:
 
 @primitive("view_as_real")
 def _as_real(input: Tensor) -> Tensor:
-    return pair_of(viewed(input))
+    z = viewed(input)
+    if not z.conjugated:
+        return z.stored
+    if is_eager(z.stored):
+        raise RuntimeError(
+            "view_as_real: a lazy conjugate does not hold its values in memory, so they cannot be "
+            "viewed. Call .resolve_conj() first, as for torch's complex tensors."
+        )
+    return stand_in(pair_of(z))
 
 
 @primitive("view_as_complex", makes=True)
@@ -104,11 +113,10 @@ def _real(input: Tensor) -> Tensor:
 @primitive("imag")
 def _imag(input: Tensor) -> Tensor:
     z = viewed(input)
-    if z.conjugated and use_complex_kernel(z.stored):  # torch can negate lazily, so writes arrive
-        return view_complex(z.stored).conj().imag
-    return pair_of(z).select(-1, 1)
+    return negated(z.stored.select(-1, 1)) if z.conjugated else z.stored.select(-1, 1)
 
 
+register("resolve_neg", lambda input: input)
 _where = by_function(pointwise.where)
 RULES[torch.where] = _where
 register("Tensor.where", lambda input, condition, other: _where(condition, input, other))

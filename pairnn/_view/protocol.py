@@ -72,7 +72,7 @@ def _pickled(z: Complex, protocol: int) -> Any:
     return natively(lambda x: x.detach().__reduce_ex__(protocol), z)
 
 
-_about("device is_cpu is_cuda is_mps is_xpu is_meta is_sparse is_nested is_quantized is_mkldnn")
+_about("is_cpu is_cuda is_mps is_xpu is_meta is_sparse is_nested is_quantized is_mkldnn")
 _about("Tensor.device Tensor.layout get_device is_pinned is_shared is_inference is_neg is_signed")
 _about("requires_grad grad_fn is_leaf retains_grad retain_grad output_nr _version _is_view")
 _about("Tensor.data_ptr Tensor.untyped_storage Tensor.nbytes Tensor.record_stream")

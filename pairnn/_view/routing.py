@@ -9,18 +9,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._core.interception import Interceptor, listening, name_of
 from .._core.layout import as_native
 from .._core.paths import is_onnx_export, is_real_only
 from .._core.precision import widen
+from .._core.signatures import is_declared
 from .._core.trees import map_tensors
 from .._core.view import Complex, is_complex, pair_of
+from .._intercept import Interceptor, listening, name_of
 from .operands import become, viewed, write
 
 Rule = Callable[..., Any]
 
 RULES: dict[Any, Rule] = {}
-"""By torch function. A rule takes its arguments, and may decline with `NotImplemented`."""
+"""By torch function. A rule takes its arguments. It may decline by returning `NotImplemented`, or
+by raising `Declined`. Any other error reaches the caller, so that a broken rule shows."""
 
 MAKERS: set[Any] = set()
 """The functions whose rules also apply to real arguments, since they can make a complex tensor."""
@@ -28,6 +30,10 @@ MAKERS: set[Any] = set()
 _NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
 _INITIALISERS = [x for x in vars(torch.nn.init).values() if callable(x)]
 _NOTHING_COMPLEX = (int, float, bool, type(None), slice, str)
+
+
+class Declined(Exception):
+    """The call is not for this rule. Its cause is raised where torch's kernel cannot be used."""
 
 
 class OnPairs(Interceptor):
@@ -71,7 +77,7 @@ def holds_complex(values: Any) -> bool:
 def route(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     involved = holds_complex(args) or (bool(kwargs) and holds_complex(kwargs.values()))
     rule = RULES.get(function) if involved or function in MAKERS else None
-    if rule is None and hasattr(function, "meanings"):  # one of pairnn's, which knows the view
+    if rule is None and is_declared(function):  # one of pairnn's, which knows the view
         args, kwargs = map_tensors(viewed, (args, kwargs)) if involved else (args, kwargs)
         return function(*args, **kwargs)
     if kwargs.get("out") is not None and (involved or rule is not None):
@@ -81,9 +87,8 @@ def route(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> An
         named = {_NUMPY_NAMES.get(k, k): x for k, x in kwargs.items() if k != "out"}
         try:
             result = rule(*args, **named)
-        except (TypeError, ValueError, IndexError) as error:
-            # torch either takes a form of the call that the rule does not, or has its own error.
-            cause, result = error, NotImplemented
+        except Declined as declined:
+            cause, result = declined.__cause__, NotImplemented
         if result is not NotImplemented:
             return result
     if involved:
@@ -96,7 +101,7 @@ def route(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> An
     return result
 
 
-def _check_kernels_allowed(function: Callable[..., Any], cause: Exception | None) -> None:
+def _check_kernels_allowed(function: Callable[..., Any], cause: BaseException | None) -> None:
     if not is_real_only() and not is_onnx_export():
         return
     if cause is not None:

@@ -28,8 +28,17 @@ ours(functional, "conv_transpose1d conv_transpose2d conv_transpose3d", "F.", aut
 # torch has most of these for real tensors alone, but each has only one complex meaning.
 ours(functional, "fold unfold grid_sample interpolate avg_pool1d avg_pool2d avg_pool3d", "F.")
 ours(functional, "adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d", "F.")
-ours(functional, "dropout dropout1d dropout2d dropout3d embedding", "F.")
+ours(functional, "dropout dropout1d dropout3d embedding", "F.")
 each_part("F.channel_shuffle")
+
+_drop_1d, _drop_2d = by_function(functional.dropout1d), by_function(functional.dropout2d)
+
+
+@primitive("F.dropout2d")
+def _dropout2d(input: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """torch reads three axes as a batch of signals, where pairnn's function reads one image."""
+    return (_drop_1d if input.ndim == 3 else _drop_2d)(input, *args, **kwargs)
+
 
 _OPPOSITE = {None: "forward", "backward": "forward", "forward": "backward", "ortho": "ortho"}
 
@@ -47,7 +56,7 @@ def _hermitian(axes: str) -> None:
 
     @composite(f"fft.ihfft{axes}", makes=True)
     def _(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        return through(getattr(torch.fft, f"rfft{axes}"), input, args, kwargs).conj()
+        return through(getattr(torch.fft, f"rfft{axes}"), input, args, kwargs).conj_physical()
 
 
 for _axes in ("", "2", "n"):

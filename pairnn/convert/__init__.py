@@ -1,11 +1,11 @@
 """Bring other models in: real ones, complex-dtype ones, and other libraries' checkpoints."""
 
-from ._complexify import complexify
+from ._complexify.api import complexify
 from ._errors import ConversionError
-from ._from_native import from_native
-from ._to_native import to_native
-from ._zoo._foreign import load_foreign
-from ._zoo._store import load, save
+from ._files.store import load, save
+from ._native.from_native import from_native
+from ._native.to_native import to_native
+from ._sources.foreign import load_foreign
 
 __all__ = [
     "ConversionError",

@@ -10,12 +10,14 @@ from operator import attrgetter, is_not
 from types import CellType, FunctionType, MethodType
 from typing import Any, TypeVar
 
-import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
+from .._core.private import ScriptModule
 from .._core.trees import contents, leaves
+from .._core.view import Complex, view_of
 from ._errors import ConversionError, first_line
+from ._memory import attributes, kept, overlapping, share_as
 
 M = TypeVar("M", bound=nn.Module)
 TensorRule = Callable[[Tensor], Tensor]
@@ -36,10 +38,22 @@ def twin(model: M, rule: TensorRule) -> M:
 
 def copy_with(model: M, replacements: dict[int, Any]) -> M:
     """A deep copy of `model` with other objects in place of those with these ids."""
-    memo = dict(replacements)
+    memo, tensors = dict(replacements), named_state(model)
+    for path, module in model.named_modules():
+        for name, value in attributes(module).items():
+            key = f"{path}.{name}".lstrip(".")
+            tensors |= {key + f"[{i}]" * bool(i): x for i, x in enumerate(kept(value))}
+    views = [x for x in tensors.values() if isinstance(x, Complex)]
+    tensors = {name: x.stored if isinstance(x, Complex) else x for name, x in tensors.items()}
+    names = {id(x): name for name, x in reversed(tensors.items())}
+    for group in overlapping(tensors.values()):
+        share_as(group, memo, names)
+    memo |= {
+        id(z): view_of(memo[id(z.stored)], z.conjugated) for z in views if id(z.stored) in memo
+    }
     for module in model.modules():  # deepcopy refuses results of autograd, such as cached outputs
         cached = [x for x in leaves(vars(module)) if not x.is_leaf]
-        memo |= {id(x): x.detach() for x in cached}
+        memo = {id(x): x.detach() for x in cached} | memo if cached else memo
     try:
         result = copy.deepcopy(model, memo)
     except Exception as error:
@@ -91,6 +105,14 @@ def named_state(model: nn.Module, recurse: bool = True) -> dict[str, Tensor]:
     }
 
 
+def tied_names(model: nn.Module) -> list[list[str]]:
+    """For each parameter and buffer, all its names."""
+    names: dict[int, list[str]] = {}
+    for name, x in named_state(model).items():
+        names.setdefault(id(x), []).append(name)
+    return list(names.values())
+
+
 def like(kind: type[M], module: nn.Module, **options: Any) -> M:
     """A `kind` on the meta device, with the options that `module` has under the same names."""
     for name in inspect.signature(kind).parameters:
@@ -132,7 +154,7 @@ def alterations(module: nn.Module, only_opaque: bool = False) -> list[str]:
         found.append("has hooks; remove them, and register them on the result")
     if not only_opaque and parametrize.is_parametrized(module):
         found.append("is parametrized; call torch.nn.utils.parametrize.remove_parametrizations")
-    if isinstance(module, torch.jit.ScriptModule):
+    if isinstance(module, ScriptModule):
         found.append("is TorchScript; pass the Python module")
     elif "forward" in vars(module) and (not only_opaque or hasattr(module, "_orig_mod")):
         found.append("has had its forward replaced (by torch.compile?); pass the plain module")

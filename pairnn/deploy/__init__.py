@@ -1,5 +1,6 @@
-"""Writing a model or a stream as one ONNX file, with its weights in int8 if asked."""
+"""Writing a model or a stream as an ONNX file that is checked against it, in int8 if asked."""
 
 from ._export import to_onnx
+from ._report import Report
 
-__all__ = ["to_onnx"]
+__all__ = ["Report", "to_onnx"]

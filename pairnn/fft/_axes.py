@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .._core.paths import is_onnx_export
 from .._core.types import Pair
 from ._dynamic import is_undecided
 
@@ -16,7 +17,13 @@ def shift(x: Tensor, dims: Sequence[int], inverse: bool = False) -> Tensor:
     """Move index 0 of each axis to its centre, n // 2, or with `inverse` back again."""
     if not dims:
         return x
-    return x.roll([(x.shape[d] + 1) // 2 if inverse else x.shape[d] // 2 for d in dims], list(dims))
+    steps = [(x.shape[d] + 1) // 2 if inverse else x.shape[d] // 2 for d in dims]
+    if not is_onnx_export() or all(isinstance(step, int) for step in steps):
+        return x.roll(steps, list(dims))
+    for d, step in zip(dims, steps, strict=True):  # the exporter's roll needs fixed steps
+        sources = torch.arange(x.shape[d], device=x.device) - step
+        x = x.index_select(d, torch.where(sources < 0, sources + x.shape[d], sources))
+    return x
 
 
 def excerpt(x: Tensor, dim: int, start: int, size: int, fill: float = 0.0) -> Tensor:
@@ -48,10 +55,17 @@ def _is_own_mirror(half: Pair, dim: int, n: int) -> Tensor:
     return along(half, dim, (k == 0) | (2 * k == n))
 
 
+def never_imaginary(spectrum: Pair, dims: Sequence[int], sizes: Sequence[int]) -> Tensor:
+    """Marks the imaginary parts that are zero for every real signal of these sizes."""
+    marks = torch.arange(2, device=spectrum.device) == 1
+    for dim, n in zip(dims, sizes, strict=True):
+        marks = marks & _is_own_mirror(spectrum, dim, n)
+    return marks
+
+
 def with_real_ends(half: Pair, dim: int, n: int) -> Pair:
     """Half a spectrum of n bins, without the imaginary parts that no real signal can have."""
-    is_imaginary = torch.arange(2, device=half.device) == 1
-    return half.masked_fill(_is_own_mirror(half, dim, n) & is_imaginary, 0)
+    return half.masked_fill(never_imaginary(half, [dim], [n]), 0)
 
 
 def one_sided(half: Pair, dim: int, n: int) -> Pair:

@@ -3,6 +3,8 @@
 A transform works on *planes* `(2, n, M)`: the real and the imaginary part of M signals of length
 n. With the signals innermost, each step is one large product however short its factor is.
 `sign` is that of the exponent, so -1 is the forward transform.
+
+The bins 0 and n / 2 meet no factor but 1 and -1, so those of a real signal are exactly real.
 """
 
 from __future__ import annotations
@@ -64,6 +66,12 @@ def _factor(n: int) -> int:
     return max([d for d in range(1, int(math.sqrt(n)) + 1) if n % d == 0])
 
 
+def _split(n: int) -> tuple[int, int]:
+    """n = p q, with q even if n is. Bin n / 2 then needs no twiddle factor."""
+    p = _factor(n)
+    return (n // p, p) if p % 2 == 0 and n // p % 2 == 1 else (p, n // p)
+
+
 def _direct(x: Tensor, n: int, sign: int) -> Tensor:
     return _dense(x, n, sign) @ x.reshape(2 * n, -1)
 
@@ -74,8 +82,7 @@ def _two_products(x: Tensor, n: int, sign: int) -> Tensor:
     Sample q a + b goes to bin c + p d with the factor w_n^((q a + b) c) w_q^(b d). One copy sorts
     the samples by b; the sums over a and then b leave the bins in their natural order.
     """
-    p = _factor(n)
-    q = n // p
+    p, q = _split(n)
     by_b = x.unflatten(1, (p, q)).movedim(2, 0).reshape(q, 2 * p, -1)
     partial = torch.bmm(_twiddled(x, p, q, sign), by_b)  # (b, part and c, M)
     return _dense(x, q, sign, True) @ partial.reshape(2 * q, -1)
@@ -83,17 +90,18 @@ def _two_products(x: Tensor, n: int, sign: int) -> Tensor:
 
 def _four_step(x: Tensor, n: int, sign: int) -> Tensor:
     """The same split for long lengths, with twiddle factors of their own and any p and q."""
-    p = _factor(n)
-    partial = _dft(x.reshape(2, p, n // p, -1), sign)  # (part, c, b, M)
-    return _dft(_times(partial, _twiddles(x, p, n // p, sign)).transpose(1, 2), sign)
+    p, q = _split(n)
+    partial = _dft(x.reshape(2, p, q, -1), sign)  # (part, c, b, M)
+    return _dft(_times(partial, _twiddles(x, p, q, sign)).transpose(1, 2), sign)
 
 
 def _bluestein(x: Tensor, n: int, sign: int) -> Tensor:
     """2 j k = j^2 + k^2 - (k - j)^2 makes the DFT a convolution, which may be of any length."""
     chirp, response = _chirp(x, n, sign), _chirp_response(x, n, sign)
-    padded = F.pad(_times(x.reshape(2, n, -1), chirp), (0, 0, 0, response.shape[1] - n))
+    x = x.reshape(2, n, -1)
+    padded = F.pad(_times(x, chirp), (0, 0, 0, response.shape[1] - n))
     convolved = _dft(_times(_dft(padded, -1), response), 1)
-    return _times(convolved[:, :n], chirp)
+    return torch.cat((x.sum(1, keepdim=True), _times(convolved[:, 1:n], chirp[:, 1:])), 1)
 
 
 def _times(x: Tensor, factors: Tensor) -> Tensor:

@@ -6,12 +6,13 @@ import math
 from collections.abc import Sequence
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from .._core.layout import as_native, as_pair, join
+from .._core.layout import as_native, as_pair
 from .._core.paths import is_eager, is_onnx_export, is_real_only
 from .._core.types import Pair, RealTensor
-from ._axes import along, one_sided, resize, with_real_ends
+from ._axes import along, never_imaginary, one_sided, resize, with_real_ends
 from ._dynamic import unguarded
 from ._matrix import matrix_dft
 from ._tables import cached, roots
@@ -25,12 +26,8 @@ def gain(sizes: Sequence[int], norm: str | None, inverse: bool) -> float:
 
 
 def _use_matrices(sizes: Sequence[int]) -> bool:
-    if is_real_only():
-        return True
-    if not is_onnx_export():
-        return False
-    # ONNX Runtime's DFT is accurate only at powers of two, but it alone serves a dynamic length.
-    return all(isinstance(n, int) for n in sizes) and any(n & (n - 1) for n in sizes)
+    # Few runtimes have ONNX's DFT, and it is little faster at best. But it serves an open length.
+    return is_real_only() or (is_onnx_export() and all(isinstance(n, int) for n in sizes))
 
 
 def complex_to_complex(x: Pair, dims: tuple[int, ...], norm: str | None, inverse: bool) -> Pair:
@@ -38,14 +35,21 @@ def complex_to_complex(x: Pair, dims: tuple[int, ...], norm: str | None, inverse
     if _use_matrices(sizes):
         return matrix_dft(x, dims, 1 if inverse else -1, gain(sizes, norm, inverse))
     kernel = torch.fft.ifftn if inverse else torch.fft.fftn
-    return as_pair(unguarded(kernel, as_native(x), None, dims, norm))
+    y = as_pair(unguarded(kernel, as_native(x), None, dims, norm))
+    if not is_onnx_export():
+        return y
+    is_real = x[..., 1:].abs().sum(dims, keepdim=True) == 0
+    return y.masked_fill(never_imaginary(y, dims, sizes) & is_real, 0)  # as in `real_to_complex`
 
 
 def real_to_complex(x: RealTensor, dims: tuple[int, ...], norm: str | None) -> Pair:
     sizes = [x.shape[dim] for dim in dims]
     if not _use_matrices(sizes):
-        return as_pair(unguarded(torch.fft.rfftn, x, None, dims, norm))
-    full = matrix_dft(join(x, torch.zeros_like(x)), dims[-1:], -1, gain(sizes, norm, False))
+        y = as_pair(unguarded(torch.fft.rfftn, x, None, dims, norm))
+        # A DFT node leaves rounding noise in a real bin, whose phase then flips between pi and -pi.
+        return y.masked_fill(never_imaginary(y, dims, sizes), 0) if is_onnx_export() else y
+    pair = F.pad(x.unsqueeze(-1), (0, 1))  # an exporter would store a tensor of zeros in the file
+    full = matrix_dft(pair, dims[-1:], -1, gain(sizes, norm, False))
     half = resize(full, dims[-1], sizes[-1] // 2 + 1)
     return matrix_dft(half, dims[:-1], -1) if dims[:-1] else half.contiguous()
 
@@ -62,7 +66,7 @@ def complex_to_real(x: Pair, dims: tuple[int, ...], norm: str | None, n: int) ->
         return torch.fft.irfftn(as_native(x), sizes, dims, norm)
     if others:
         x = complex_to_complex(x, others, norm, True)
-    if is_onnx_export() and not isinstance(n, int):  # ONNX Runtime's irfft needs a fixed length
+    if is_onnx_export():  # ONNX Runtime's irfft needs a fixed length
         return complex_to_complex(one_sided(x, last, n), (last,), norm, True).select(-1, 0)
     # The CPU's kernel ignores these parts by itself; cuFFT uses them at some sizes.
     return unguarded(torch.fft.irfftn, as_native(with_real_ends(x, last, n)), [n], [last], norm)

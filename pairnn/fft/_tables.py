@@ -28,7 +28,7 @@ def roots(k: Tensor, n: int, dtype: torch.dtype) -> Pair:
     Whole quarter turns are taken off in integers, which leaves an angle of at most pi / 4. That is
     small enough to need no float64, which some devices and ONNX runtimes lack.
     """
-    k = k % n
+    k = (k % n + n) % n  # in ExecuTorch, the remainder of a negative integer is negative
     quarters = (8 * k + n) // (2 * n)
     angle = (4 * k - quarters * n).to(dtype) * (math.pi / (2 * n))
     cos, sin = angle.cos(), angle.sin()

@@ -11,8 +11,9 @@ from torch import Tensor
 from .._core.checks import LOGICAL, check_choice, check_counts
 from .._core.dims import resolve_dims
 from .._core.layout import view_complex, view_pair
-from .._core.paths import use_complex_kernel
+from .._core.paths import is_onnx_export, use_complex_kernel
 from .._core.precision import result_dtype, widen
+from .._core.private import is_jit_tracing
 from .._core.types import Ints
 from . import _routes
 from ._axes import resize, shift
@@ -91,7 +92,7 @@ def transform(
         dims = resolve_dims(op, dim, input.ndim - 1)
         if dims:
             return view_pair(kernel(view_complex(input), None, dims, norm))
-    if torch.jit.is_tracing() and torch.onnx.is_in_onnx_export():
+    if is_jit_tracing() and torch.onnx.is_in_onnx_export():
         raise NotImplementedError(
             f"{op}: torch.onnx.export(dynamo=False) cannot export a Fourier transform. "
             "Pass dynamo=True, or leave the transform outside the exported model."
@@ -105,6 +106,8 @@ def transform(
     whole_out = dims[:-1] if kind == "rfft" else dims
 
     x = widen(input)
+    if is_onnx_export() and not all(isinstance(n, int) for n in sizes):
+        x = x.double()  # in float32, ONNX Runtime's DFT is 0.15% off at a length of 5,999
     if s is not None:
         for d, size in zip(whole_in, sizes[: len(whole_in)], strict=True):
             x = resize(x, d, size, centered)

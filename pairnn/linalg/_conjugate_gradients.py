@@ -11,11 +11,12 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import saved_tensors_hooks
 
+from .._core import private
 from .._core.checks import check_counts, check_pair, check_range, check_shape, logical_shape
 from .._core.dims import resolve_dims
 from .._core.layout import as_native
 from .._core.operation import operation
-from .._core.paths import is_compile, is_eager
+from .._core.paths import is_compile, is_eager, is_tracing
 from .._core.precision import no_autocast, result_dtype, widen
 from .._core.types import Ints, Pair, RealTensor
 from .._core.view import Complex, is_complex, pair_of, view_of
@@ -33,6 +34,7 @@ def cg(
     iterations: int = 10,
     dim: Ints | None = None,
     rtol: float | None = None,
+    implicit: bool = False,
 ) -> Pair:
     """Solve `operator(x) = b` by conjugate gradients.
 
@@ -40,24 +42,26 @@ def cg(
     converged stands still for the remaining steps. The answer is as good at any scale of `b`, and
     `b = 0` gives 0. Autocast is off inside.
 
-    The backward pass solves one more system with the same operator, so memory does not grow with
-    `iterations`. Gradients reach `b` and every tensor that `operator` uses, such as a learned
-    weight or coil maps. They are the first and second derivatives of the exact solution, so they
-    are right as far as both solves converge. Under `torch.func`, `torch.fx` and export, autograd
-    differentiates the steps themselves, so a system that starts out solved gets no gradient.
+    Gradients reach `b`, `x0` and every tensor that `operator` uses, such as a learned weight or
+    coil maps. They are those of the steps that were taken. A system that is solved to rounding gets
+    the gradient of its exact solution instead, even if `b = 0`. For that the backward pass solves
+    one more system, in `iterations` steps. A graph from `torch.fx` or export holds the steps alone.
+    First and second derivatives work, if autograd can differentiate `operator`. Under `torch.func`
+    the exact gradient takes three more solves, whose steps are stored.
 
     Args:
         operator: A linear function that is Hermitian and positive definite, such as
             `A^H A x + weight * x`. It gets and returns tensors of the shape and kind of `b`. It may
             use `conj` or take a real part, if it stays symmetric in the product `Re <u, v>`.
         b: The right-hand side.
-        x0: The first guess, by default zero. The solution does not depend on it, so it gets no
-            gradient.
-        iterations: How many steps to take, in each pass.
+        x0: The first guess, by default zero.
+        iterations: How many steps to take.
         dim: The axes of one system, by default all. The other axes are a batch, which `operator`
             must not mix, and each system in it gets its own step sizes.
         rtol: A system has converged when its residual is below `rtol` times the norm of `b`. The
             default is about 1e-6, or 2e-15 in float64.
+        implicit: Whether every system gets the exact solution's gradient, solved or not. No step is
+            stored, so memory does not grow with `iterations`, and `x0` gets no gradient.
 
     Shape:
         `b`, `x0` and the result have one shape `(*, 2)`.
@@ -78,26 +82,32 @@ def cg(
         check_range("cg", "rtol", rtol, 0, 1)
     if is_complex(b):  # not `takes_complex`: the operator too must get the caller's kind
         wrap = view_of if isinstance(b, Complex) else as_native
-        options: Any = {"iterations": iterations, "dim": dim, "rtol": rtol}
+        options: Any = {"iterations": iterations, "dim": dim, "rtol": rtol, "implicit": implicit}
         return wrap(cg(lambda x: _as_pair(operator(wrap(x))), pair_of(b), x0, **options))
 
     x0 = _as_pair(x0)
     b = _cg(b, x0)
-    solve = partial(_iterate, iterations=iterations, dim=dim, rtol=rtol)
 
     def apply(x: Pair) -> Pair:
         with no_autocast(x) if isinstance(x, Tensor) else nullcontext():  # x may be torch.fx's
             return _checked_result(operator(x.to(b.dtype)), x)
 
-    if not (is_eager(b) or is_compile()):
-        return solve(apply, b, x0)
-    with torch.no_grad():
-        x = solve(apply, b, x0)
-    if not torch.is_grad_enabled():
-        return x
+    steps = partial(_steps, apply, b, x0, iterations=iterations, dim=dim, rtol=rtol)
+    if not isinstance(b, Tensor) or (is_tracing() and not is_compile()):
+        return steps()[0]
+    if not torch.is_grad_enabled() and not private.in_forward_ad():
+        return steps()[0]
+    with torch.no_grad() if implicit else nullcontext():
+        x, solved = steps()
+    solve = partial(_solve, iterations=iterations, dim=dim, rtol=rtol if implicit else None)
     if is_compile():
-        return x + _Linear.apply(b - apply(x), torch.zeros_like(x), partial(solve, apply))
-    return _with_gradients(x, apply, b, solve)
+        exact = x.detach()
+        exact = exact + _Linear.apply(b - apply(exact), torch.zeros_like(x), partial(solve, apply))
+    elif is_eager():
+        exact = _with_gradients(x.detach(), apply, b, solve)
+    else:
+        exact = _with_derivatives(x.detach(), apply, b, solve, dim)
+    return exact if implicit else torch.where(solved, exact, x)
 
 
 def _as_pair(x: Any) -> Any:
@@ -130,16 +140,22 @@ def _inner(u: Pair, v: Pair, dim: Ints | None) -> RealTensor:
     return (u * v).sum((*resolve_dims("cg", dim, u.ndim - 1), u.ndim - 1), keepdim=True)
 
 
+def _constant(x: Tensor) -> Tensor:
+    """`x.detach()`, which a batched backward pass refuses, as it does `vector_norm`."""
+    return x if is_eager() and not x.requires_grad else x.detach()
+
+
 def _norm(x: Pair, dims: tuple[int, ...]) -> RealTensor:
     """The norm of each system, as a constant."""
-    # Not `vector_norm`, whose `detach` a batched backward pass refuses.
-    axes, sizes = (*dims, x.ndim - 1), (x.detach() if x.requires_grad else x).abs()
+    axes, sizes = (*dims, x.ndim - 1), _constant(x).abs()
     peak = sizes.amax(axes, True) if count(x, dims) > 0 else sizes.sum(axes, True)
     return peak * (sizes / peak.masked_fill(peak == 0, 1)).square().sum(axes, True).sqrt()
 
 
 def _ratio(top: RealTensor, bottom: RealTensor, valid: Tensor) -> RealTensor:
-    return top.masked_fill(~valid, 0) / bottom.masked_fill(~valid, 1)
+    top, bottom = top.masked_fill(~valid, 0), bottom.masked_fill(~valid, 1)
+    size = _constant(bottom)
+    return (top / size) / (bottom / size)  # the slope top / bottom^2 itself may overflow
 
 
 @operation
@@ -168,20 +184,33 @@ def _step(
     return x, r, r + _ratio(_inner(r, r, dim), power, moving) * p
 
 
-def _iterate(
+@operation
+def _is_solved(b: Pair, r: Pair, size: RealTensor, dim: Ints | None) -> Tensor:
+    """Whether the residual, `r` times `size`, is so small that further steps follow rounding."""
+    dims = resolve_dims("cg", dim, b.ndim - 1)
+    goal = (_norm(widen(b), dims) / size).clamp_min(1)
+    return _norm(r, dims) <= torch.finfo(r.dtype).eps ** (2 / 3) * goal
+
+
+def _steps(
     apply: Operator,
     b: Pair,
-    x0: Pair | None = None,
+    x0: Pair | None,
     *,
     iterations: int,
     dim: Ints | None,
     rtol: float | None,
-) -> Pair:
+) -> tuple[Pair, Tensor]:
+    """The last guess, and which systems it solves."""
     r, size, stop = _start(b, b if x0 is None else b - apply(x0), dim, rtol)
     x, p = torch.zeros_like(r), r
     for _ in range(iterations):
         x, r, p = _step(x, r, p, apply(p), stop, dim)
-    return (x * size if x0 is None else x0 + x * size).to(b.dtype)
+    return (x * size if x0 is None else x0 + x * size).to(b.dtype), _is_solved(b, r, size, dim)
+
+
+def _solve(apply: Operator, b: Pair, **options: Any) -> Pair:
+    return _steps(apply, b, None, **options)[0]
 
 
 def _with_gradients(x: Pair, apply: Operator, b: Pair, solve: Solver) -> Pair:
@@ -212,6 +241,24 @@ def _with_gradients(x: Pair, apply: Operator, b: Pair, solve: Solver) -> Pair:
         return x + _Linear.apply(b - Ax, torch.zeros_like(x), backward)
 
     return newton_step(newton_step(x.requires_grad_(), is_last=False), is_last=True)
+
+
+def _with_derivatives(x: Pair, apply: Operator, b: Pair, solve: Solver, dim: Ints | None) -> Pair:
+    """`_with_gradients` in plain operations, for `torch.func` and forward mode.
+
+    The steps have no slope at a residual of zero. Beside one that holds some of every eigenvector,
+    their slope is A^-1.
+    """
+    size = _norm(widen(b), resolve_dims("cg", dim, b.ndim - 1))
+    largest = _norm(widen(b), tuple(range(b.ndim - 1)))
+    size = torch.where(size > 0, size, largest.masked_fill(largest == 0, 1))
+    noise = torch.arange(1, b.numel() + 1, device=b.device).square().view(b.shape).sin()
+    probe = (noise * size).to(b.dtype)
+    response = solve(apply, probe)
+    for _ in range(2):
+        residual = b - apply(x)
+        x = x + (solve(apply, probe + (residual - residual.detach())) - response)
+    return x
 
 
 def _inverse(solve: Solver, apply: Operator, b: Pair) -> Pair:

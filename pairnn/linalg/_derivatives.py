@@ -2,7 +2,7 @@
 
 Vectors i and j turn into each other at a rate with the gap between their values as its divisor.
 Where the two values are equal, a loss that is well defined does not feel that turn: its term is
-0 / 0, or rounding error over rounding error, and is left out here.
+0 / 0, or rounding error over rounding error. It is left out here, or replaced by its limit.
 
 Everything in this file works on torch's own tensors, complex or real.
 """
@@ -57,9 +57,35 @@ def _gradient_over(
     If it does not, the term is only a rounding error of `scale`, and no small gap may magnify it.
     If it does, the term counts down to the smallest gap that the values resolve.
     """
-    small = gaps.abs() <= eps**0.5 * _largest(values)[..., None, None]
-    noise = terms.abs() < _ROUNDINGS * eps * scale
-    return _over(terms, gaps, values, _ROUNDINGS).masked_fill(small & noise, 0)
+    left_out = _left_out(terms, gaps, values, scale, eps)
+    return (terms / gaps.masked_fill(left_out, 1)).masked_fill(left_out, 0)
+
+
+def _left_out(terms: Tensor, gaps: Tensor, values: Tensor, scale: Tensor, eps: float) -> Tensor:
+    largest = _largest(values)[..., None, None]
+    tied = gaps.abs() <= _ROUNDINGS * torch.finfo(values.dtype).eps * largest
+    return tied | ((gaps.abs() <= eps**0.5 * largest) & (terms.abs() < _ROUNDINGS * eps * scale))
+
+
+def _turns_gradient(P: Tensor, values: Tensor, g: Tensor, scale: Tensor, eps: float) -> Tensor:
+    """`_gradient_over` for orthonormal vectors, with the limit of each term that it leaves out.
+
+    For a loss on V f(w) V^H whose gradient is M in the basis V, that limit is f' M. Among equal
+    values P is 2 f M and their gradient `g` is f' diag(M), so the two diagonals give f' / 2f. Only
+    their differences are used, to which a loss on the values alone adds nothing where they are
+    equal. Where they are only close it does, so the limit must agree with the term that is seen.
+    """
+    arguments = _skew(P), _gaps(values), values, _sums(scale), eps
+    unit = _sums(scale).masked_fill(_sums(scale) == 0, 1)
+    steps = _gaps(_diagonal(P).real) / unit
+    left_out = _left_out(*arguments) & ~torch.eye(P.shape[-1], dtype=torch.bool, device=P.device)
+    flat = steps.abs() <= eps**0.5
+    expected = _gaps(g) * _gaps(values) / (steps.masked_fill(flat, 1) * unit) * (P - _skew(P))
+    left_out = left_out & (flat | ((expected - _skew(P)).abs() <= _ROUNDINGS * eps * unit))
+    steps = steps.masked_fill(~left_out | flat, 0)
+    top, bottom = _sums((_gaps(g) * steps).sum(-1)), _sums((steps * steps * unit).sum(-1))
+    slope = (top / bottom.masked_fill(bottom == 0, 1)).masked_fill(~left_out, 0)
+    return _gradient_over(*arguments) + slope * (P - _skew(P))
 
 
 def _check_phases(op: str, overlaps: Tensor, scale: Tensor) -> None:
@@ -98,7 +124,7 @@ class _Eigh(_Decomposition):
         with no_autocast(V):
             P, scale = V.mH @ gV, _largest(gV.mT)
             _check_phases("eigh", P, scale)
-            core = gw.diag_embed() + _gradient_over(_skew(P), _gaps(w), w, _sums(scale), ctx.eps)
+            core = gw.diag_embed() + _turns_gradient(P, w, gw, scale, ctx.eps)
             return V @ core @ V.mH, None, None
 
 
@@ -172,7 +198,7 @@ class _Svd(_Decomposition):
             U, gU, V, gV = [_split(X, S.shape[-1])[0] for X in (U, gU, Vh.mH, gVh.mH)]
             P, Q, scale = U.mH @ gU, V.mH @ gV, _largest(gU.mT) + _largest(gV.mT)
             _check_phases("svd", P + Q, scale)
-            together = _gradient_over(_skew(P + Q), _gaps(S), S, _sums(scale), ctx.eps)
+            together = _turns_gradient(P + Q, S, gS, scale, ctx.eps)
             apart = _gradient_over(_skew(P - Q), _sums(S), S, _sums(scale), ctx.eps)
             core = gS.diag_embed() + together + apart
             return (U @ core + left) @ V.mH + U @ right.mH, None, None, None

@@ -98,7 +98,8 @@ def lstsq(
     - `"gelsy"`, the default on the CPU, gives the rank.
     - `"gels"`, the default elsewhere, gives the squared residual of each column if m > n. It
       assumes that A has full rank, and ignores `rcond`.
-    - `"gelsd"` and `"gelss"` give those residuals, the rank and the singular values.
+    - `"gelsd"` and `"gelss"` give those residuals, the rank and the singular values. Unlike
+      torch's, they give residuals even if a matrix is rank-deficient.
 
     Args:
         input: The matrix A or a batch of them, as a pair tensor.

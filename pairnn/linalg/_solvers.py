@@ -147,6 +147,9 @@ def cholesky(A: Pair, *, upper: bool = False) -> Pair:
     It finds the lower triangular L with `A = L L^H`, where `^H` is the conjugate transpose. Only
     one triangle of A is read, so it is not checked that A is Hermitian.
 
+    Under `real_only`, second derivatives equal torch's only along Hermitian changes of A, such as
+    those of a covariance.
+
     Args:
         A: A Hermitian matrix or a batch of them, as a pair tensor.
         upper: If true, the upper triangle of A is read in place of the lower, and the result is the

@@ -7,11 +7,10 @@ import torch
 from .._core.checks import LOGICAL, check_broadcast, check_same_dtype, logical_shape
 from .._core.layout import as_native, as_pair
 from .._core.operation import operation
-from .._core.paths import is_onnx_export, is_real_only, use_complex_kernel
+from .._core.paths import is_onnx_export, use_complex_kernel
 from .._core.precision import widen
 from .._core.types import Pair
-from .._tensor.arithmetic import conj, product, quotient
-from .._tensor.modulus import sgn
+from .._tensor.arithmetic import product, quotient
 from .._tensor.operands import result_dtype
 from .._tensor.products import adjoint, check_matrices, diagonal
 from ._embedding import from_columns, to_blocks, to_columns
@@ -113,12 +112,5 @@ def cholesky_solve(input: Pair, input2: Pair, upper: bool = False) -> Pair:
     """
     _check_system("cholesky_solve", True, input2=input2, input=input)
     B, L = widen(input), widen(adjoint(input2) if upper else input2)
-    if is_onnx_export():
-        X = _substitute(adjoint(L), _substitute(L, B, upper=False), upper=True)
-    elif is_real_only():
-        # Turning its columns keeps L L^H, and with a real diagonal the real matrix is triangular.
-        turns = conj(sgn(diagonal(L.detach(), 0, -2, -1))).unsqueeze(-3)
-        X = from_columns(torch.cholesky_solve(to_columns(B), to_blocks(product(L, turns))))
-    else:
-        X = as_pair(torch.cholesky_solve(as_native(B), as_native(L)))
+    X = solve_triangular(adjoint(L), solve_triangular(L, B, upper=False), upper=True)
     return X.to(result_dtype([input, input2]))

@@ -106,6 +106,7 @@ from ._transformer import Transformer, TransformerDecoder, TransformerEncoder
 from ._transformer_layers import TransformerDecoderLayer, TransformerEncoderLayer
 from ._unitary_rnn import UnitaryRNN, UnitaryRNNCell
 from ._variational import VariationalConv1d, VariationalConv2d, VariationalConv3d, VariationalLinear
+from ._widely_linear import WidelyLinear
 
 __all__ = [
     "FFT",
@@ -239,6 +240,7 @@ __all__ = [
     "VariationalConv2d",
     "VariationalConv3d",
     "VariationalLinear",
+    "WidelyLinear",
     "ZReLU",
     "ZeroPad1d",
     "ZeroPad2d",

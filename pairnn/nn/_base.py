@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,10 @@ from torch import Tensor, nn
 
 from .._core.checks import check_dtype
 from .._core.operation import takes_complex
+from .._core.signatures import is_declared, speaks_of_pairs
 from .._core.types import Device
+
+_ADAPTER_KEY = re.compile(r"(.*\.)?parametrizations\.\w+\.\d+\.up")
 
 
 class Layer(nn.Module):
@@ -25,10 +29,11 @@ class Layer(nn.Module):
     """The attributes that `repr` shows, unless they have their defaults."""
 
     def __init_subclass__(cls, **options: Any) -> None:
-        """Let each of pairnn's layers take a complex tensor wherever it takes a pair."""
+        """Let a layer take a complex tensor wherever its signature says that it takes a pair."""
         super().__init_subclass__(**options)
-        if "forward" in vars(cls) and cls.__module__.startswith("pairnn.nn."):
-            cls.forward = takes_complex(cls.forward)
+        forward = vars(cls).get("forward")
+        if forward and not is_declared(forward) and speaks_of_pairs(forward):
+            cls.forward = takes_complex(forward)
 
     def extra_repr(self) -> str:
         values = {name: getattr(self, name) for name in self._options}
@@ -46,6 +51,18 @@ class Layer(nn.Module):
         """An uninitialised parameter of this stored shape."""
         check_dtype(type(self).__name__, dtype)
         return nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
+
+    def _load_from_state_dict(self, state: Any, prefix: str, *rest: Any) -> None:
+        # Adapters are loaded with strict=False, under which torch drops what it cannot place. Every
+        # layer is handed the same list of such keys.
+        super()._load_from_state_dict(state, prefix, *rest)
+        *_, unexpected, errors = rest
+        lost = [key for key in unexpected if key.endswith(".up") and _ADAPTER_KEY.fullmatch(key)]
+        if lost and not errors:
+            errors.append(
+                f"The model has no adapter for {lost[0]!r}. Give it the same add_adapters call as "
+                "the model that was saved, and load before torch.compile or DDP wraps it."
+            )
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
         # `.to(memory_format=...)` takes every 4-D or 5-D tensor for a real kernel, and restrides

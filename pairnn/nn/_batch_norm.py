@@ -2,104 +2,32 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from .._core.checks import check_counts, check_pair, check_range, check_rank, check_size
 from .._core.operation import leaf
 from .._core.types import Device, Pair
-from ._norm import _Norm
+from ._reclass import reclass
+from ._relay import Relay
+from ._running_norm import _RelayedNorm, _RunningNorm
 from .functional._batch_norm import batch_norm, instance_norm
-from .functional._norm_modes import get_mode
 
 
-class _RunningNorm(_Norm):
-    _options: tuple[str, ...] = (
-        *("num_features", "eps", "momentum", "affine", "track_running_stats"),
-        *("mode", "crelu"),
-    )
-    running_mean: Pair | None
-    running_var: Tensor | None
-    num_batches_tracked: Tensor | None
+class _BatchNorm(_RelayedNorm):
+    _synchronised: type[_BatchNorm]
+    """`SyncBatchNorm`, once that is defined."""
 
-    def __init__(
-        self,
-        num_features: int,
-        eps: float = 1e-5,
-        momentum: float | None = 0.1,
-        affine: bool = True,
-        track_running_stats: bool = True,
-        device: Device = None,
-        dtype: torch.dtype | None = None,
-        *,
-        bias: bool = True,
-        mode: str = "whiten",
-        crelu: bool = False,
-    ) -> None:
-        op = type(self).__name__
-        check_counts(op, num_features=num_features)
-        if momentum is not None:
-            check_range(op, "momentum", momentum, 0, 1)
-        super().__init__((num_features,), eps, affine, affine and bias, mode, device, dtype)
-        self.num_features, self.eps, self.momentum = num_features, eps, momentum
-        self.affine, self.track_running_stats, self.crelu = affine, track_running_stats, crelu
-        for name, shape, kind in (
-            ("running_mean", (num_features, 2), dtype),
-            ("running_var", (num_features, *get_mode(op, mode).tail), dtype),
-            ("num_batches_tracked", (), torch.long),
-        ):
-            buffer = torch.empty(shape, device=device, dtype=kind)
-            self.register_buffer(name, buffer if track_running_stats else None)
-        self.reset_parameters()
-
-    def reset_running_stats(self) -> None:
-        """Go back to the statistics of white noise with E|z|^2 = 1, and a count of 0."""
-        for buffer in self.buffers(recurse=False):
-            buffer.zero_()
-        if self.running_var is not None:
-            mode = get_mode(type(self).__name__, self.mode)
-            self.running_var.copy_(mode.unit_variance(self.running_var))
-
-    def reset_parameters(self) -> None:
-        super().reset_parameters()
-        self.reset_running_stats()
-
-    def _check(self, input: Pair, ranks: range | tuple[int, ...], channel_dim: int) -> None:
-        op = type(self).__name__
-        check_pair(op, "input", input)
-        check_rank(op, input, ranks)
-        check_size(op, input, channel_dim, self.num_features, "channels")
-
-    def _normalise(self, input: Pair) -> Pair:
-        """Normalise a checked batch, and count it if it moved the running statistics."""
-        tracking, batches = self.training and self.track_running_stats, self.num_batches_tracked
-        momentum: Tensor | float = self.momentum or 0.0
-        if self.momentum is None and batches is not None:  # a plain average of all batches
-            momentum = 1 / (batches + 1).to(torch.promote_types(input.dtype, torch.float32))
-        mean, variance = self.running_mean, self.running_var
-        if self.training and not tracking:
-            mean = variance = None
-        output = self._call(input, mean, variance, self.training or mean is None, momentum)
-        if tracking and batches is not None and self._counts(input):
-            batches.add_(1)
-        return output
-
-    def _counts(self, input: Pair) -> bool:
-        return input.numel() > 0
-
-    def _call(
-        self,
-        input: Pair,
-        mean: Pair | None,
-        var: Tensor | None,
-        measure: bool,
-        momentum: Tensor | float,
-    ) -> Pair:
-        raise NotImplementedError
-
-
-class _BatchNorm(_RunningNorm):
-    _ranks: range | tuple[int, ...]
+    def _synchronise(self, process_group: Any) -> None:
+        if not isinstance(self, self._synchronised):
+            steps = "forward", "_normalise", "_call"
+            if any(getattr(type(self), name) is not getattr(_BatchNorm, name) for name in steps):
+                super()._synchronise(process_group)  # a subclass that computes something else
+            reclass(self, self._synchronised)
+        self.process_group = process_group
+        if isinstance(self._relay, Relay):
+            self._attach_relay()
 
     def _call(
         self,
@@ -146,9 +74,16 @@ class BatchNorm2d(_BatchNorm):
     | `"split"` | (2 (diag V + eps))^(-1/2) | `(C, 2)` |
     | `"circular"` | (tr V + eps)^(-1/2) | `(C,)` |
 
-    Statistics are taken in float32 at least. An empty batch leaves the running statistics alone,
-    and so does a channel whose statistics are not finite. In a float16 module they saturate at
-    65504; under autocast they stay in float32. `pairnn.nn.utils.freeze_bn` holds them still.
+    The whitening weight has four free numbers, where the paper's symmetric one has three. Theirs
+    starts at 1 / sqrt(2), after whitening each part to a variance of 1, for the same output.
+
+    A signal of one phase is whitened in float64, or in a traced graph is turned onto an axis first.
+
+    Statistics are taken and kept in float32 at least, whatever the module's dtype. An empty batch
+    leaves the running statistics alone, and so does a channel whose statistics are not finite.
+
+    Tools that look for torch's batch norms, such as `update_bn` and `convert_sync_batchnorm`, reach
+    this one through a child module that has no state. `pairnn.nn.utils.freeze_bn` holds it still.
 
     Args:
         num_features: The number of channels, C.

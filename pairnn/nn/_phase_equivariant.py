@@ -10,13 +10,13 @@ from .._core.operation import leaf
 from .._core.types import Device, Ints, Pair
 from . import init
 from ._base import Layer
-from ._batch_norm import _RunningNorm
 from ._per_channel import PerChannel
+from ._running_norm import _RelayedNorm
 from .functional._conv import padding_widths
 from .functional._phase_symmetry import frechet_mean_conv, gtrelu, magnitude_batch_norm
 
 
-class _MagnitudeBatchNorm(_RunningNorm):
+class _MagnitudeBatchNorm(_RelayedNorm):
     _options = ("num_features", "eps", "momentum", "affine", "track_running_stats")
     _ranks: tuple[int, ...]
 

@@ -10,7 +10,7 @@ from .._core.checks import per_axis
 from .._core.types import Ints, Pair
 from . import functional as F
 from ._base import Layer
-from .functional._adaptive_windows import OutputSize
+from .functional._indexed_windows import OutputSize
 from .functional._pool_windows import check_output_size, window
 
 

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import warnings
-from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils import parametrize
 
 from .._core.types import Device, Pair
 from ._batch_norm import _BatchNorm
-from ._frozen import frozen_train
-from ._phase_equivariant import _MagnitudeBatchNorm
+from ._running_norm import _RelayedNorm
 from .functional._sync_batch_norm import sync_batch_norm
 
 
@@ -78,34 +74,18 @@ class SyncBatchNorm(_BatchNorm):
 
     @classmethod
     def convert_sync_batchnorm(cls, module: nn.Module, process_group: Any = None) -> nn.Module:
-        """Replace every pairnn batch norm in `module`, keeping its parameters, buffers and mode.
+        """Make every pairnn batch norm in `module` a `SyncBatchNorm`, and return the module.
 
-        The module is changed in place and returned, unless it is itself a batch norm. torch's
-        function of this name converts the real batch norms, and passes over pairnn's.
-        A `MagnitudeBatchNorm` has no synchronised form, so it stays as it is, with a warning.
+        The norms are changed in place, and keep their parameters, buffers, hooks and mode. torch's
+        function of this name does the same to them, and converts the real batch norms too.
+
+        Raises:
+            TypeError: For a norm with no synchronised form, such as a `MagnitudeBatchNorm2d`.
         """
-        if isinstance(module, _MagnitudeBatchNorm):
-            warnings.warn(
-                f"convert_sync_batchnorm: {type(module).__name__} has no synchronised form, so "
-                "each process will normalise by its own batch.",
-                stacklevel=2,
-            )
-        if not isinstance(module, _BatchNorm):
-            for name, child in list(module._modules.items()):  # named_children skips a reused one
-                if child is not None:
-                    setattr(module, name, cls.convert_sync_batchnorm(child, process_group))
-            return module
-        options = module.eps, module.momentum, module.affine, module.track_running_stats
-        synced = cls(module.num_features, *options, process_group, "meta", mode=module.mode)
-        synced.crelu = module.crelu
-        for name in ("weight", "bias", "running_mean", "running_var", "num_batches_tracked"):
-            if parametrize.is_parametrized(module, name):
-                parametrize.register_parametrization(synced, name, nn.Identity())
-                chains: Any = module.parametrizations
-                synced.get_submodule("parametrizations").add_module(name, chains[name])
-            else:
-                setattr(synced, name, getattr(module, name))
-        if frozen := frozen_train(module):
-            replace(frozen, norm=synced).freeze()
-            return synced
-        return synced.train(module.training)
+        for norm in list(module.modules()):
+            if isinstance(norm, _RelayedNorm):
+                norm._synchronise(process_group)
+        return module
+
+
+_BatchNorm._synchronised = SyncBatchNorm

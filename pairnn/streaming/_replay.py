@@ -5,18 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from fractions import Fraction
 from typing import Any
 
+import torch
 from torch import Tensor
 
+from .._core.paths import is_tracing
 from .._core.trees import leaves, map_leaves
-from ._plan import Length, PerBatch, Plan, Step
-from ._rules import Context, rule_for
-from ._tape import Refusal, Slot, Weight
+from ._phases import in_float64
+from ._refusals import LENGTH, Refusal, cure_for
+from ._rules import RULES, Block, Context
+from ._steps import RESHAPES, Length, PerBatch, Plan, Step
+from ._tape import Slot, Weight
 from ._windows import HopTooShort, Memory, Signal
-
-_RESHAPES = ("view", "view_as", "reshape", "reshape_as", "flatten", "unflatten", "squeeze")
 
 Watcher = Callable[[Step, int, Signal], None]
 """It is shown each result that has a time axis, with the step that made it and its slot."""
@@ -25,49 +26,73 @@ Watcher = Callable[[Step, int, Signal], None]
 class Replay:
     """One chunk's way through a plan."""
 
-    def __init__(self, input: Signal, weights: dict[str, Tensor], memory: Memory) -> None:
-        self.slots: dict[int, Any] = {0: input}
-        self.weights, self.memory, self.batch_size = weights, memory, input.tensor.shape[0]
+    def __init__(
+        self, plan: Plan, inputs: list[Signal], weights: dict[str, Tensor], memory: Memory
+    ) -> None:
+        if any(step.call.writes and step.call.shares for step in plan.steps):
+            inputs = [replace(x, tensor=x.tensor.clone()) for x in inputs]
+        self.plan = plan
+        self.slots: dict[int, Any] = dict(enumerate(inputs))
+        self.weights, self.memory, self.batch_size = weights, memory, inputs[0].tensor.shape[0]
+        self.for_training = torch.is_grad_enabled() and not is_tracing()
 
-    def run(self, plan: Plan, watcher: Watcher | None = None) -> Signal:
-        """The output, with no overlap, and with zeros before the signal begins."""
-        for step in plan.steps:
+    def run(self, watcher: Watcher | None = None) -> list[Signal]:
+        """The outputs, with no overlap, and with zeros before the signal begins."""
+        for step in self.plan.steps:
             try:
                 result, lead, rows = self._take(step)
             except Refusal:
                 raise
-            except (RuntimeError, ValueError, IndexError) as error:
+            except (RuntimeError, ValueError, IndexError, TypeError) as error:
                 raise step.call.refusal(f"fails on this chunk: {error}") from error
             for slot, axis, x in zip(step.call.results, step.axes, leaves(result), strict=True):
                 self.slots[slot] = x if axis is None else Signal(x, axis, lead, rows)
                 if watcher is not None and axis is not None:
                     watcher(step, slot, self.slots[slot])
-        y = self.slots[plan.output]
-        return replace(y, tensor=self.memory.window(y, y.first, y.first, 0), lead=y.first)
+        outputs = [self._look_up(Slot(slot)) for slot in self.plan.outputs]
+        return [
+            replace(y, tensor=self.memory.window(y, y.first, y.first, 0), lead=y.first)
+            for y in outputs
+        ]
 
-    def _look_up(self, x: Any) -> Any:
+    def check_reach(self) -> None:
+        """Refuse attention that these weights take out of the window that its step keeps."""
+        self.run()
+        for step in self.plan.steps:
+            if isinstance(block := step.call.function, Block):
+                inputs = [self._look_up(x) for x in block.inputs]
+                if not block.slides_within(step.facts, self.batch_size, inputs):
+                    raise step.call.refusal(
+                        "no longer attends within the sliding window that the stream was built on, "
+                        "since its mask has changed. Build the stream again."
+                    )
+
+    def _look_up(self, x: Any, wide: bool = False) -> Any:
         if isinstance(x, Slot):
-            return self.slots[x.index]
+            value = self.slots[x.index]
+            if wide or x.index not in self.plan.wide:
+                return value
+            dtype = torch.promote_types(self.plan.wide[x.index], self.memory.dtype)
+            return replace(value, tensor=value.tensor.to(dtype))
         if isinstance(x, Weight):
-            if x.name not in self.weights:
-                raise Refusal(
-                    f"Stream: the model no longer has `{x.name}`, as after pruning or adding "
-                    "adapters. Build the stream again."
-                )
             return self.weights[x.name]
         return x.constant + x.slope * self.batch_size if isinstance(x, PerBatch) else x
 
     def _take(self, step: Step) -> tuple[Any, int, int]:
         """The step's result, with its lead and its rows."""
-        args, kwargs = map_leaves(self._look_up, step.call.arguments)
-        if step.sources and step.call.name in _RESHAPES and step.ratio is not None:
+        args, kwargs = map_leaves(lambda x: self._look_up(x, step.wide), step.call.arguments)
+        if step.wide:
+            args, kwargs = in_float64(step, args, kwargs)
+        if step.sources and step.call.name in RESHAPES and step.ratio is not None:
             input = args[0] if args else kwargs["input"]
-            if isinstance(input, Signal) and not leaves(args[1:], type(input.tensor.dtype)):
+            if isinstance(input, Signal) and not leaves(args[1:], torch.dtype):
                 return self._reshape(step, input)
-        if step.sources and (rule := rule_for(step.call.name)):
-            answer = rule(Context(step, self.memory), *args, **kwargs)
+        is_timed = step.sources or (step.rule == "arange" and step.axes[0] is not None)
+        if is_timed and step.rule in RULES:
+            answer = RULES[step.rule](Context(step, self.memory, self.slots), *args, **kwargs)
             if answer is not NotImplemented:
-                return *answer, self.slots[step.sources[0]].rows
+                rows = answer[2] if len(answer) > 2 else self.slots[step.sources[0]].rows
+                return answer[0], answer[1], rows
         return self._each_time(step, args, kwargs)
 
     def _each_time(self, step: Step, args: Any, kwargs: Any) -> tuple[Any, int, int]:
@@ -75,37 +100,56 @@ class Replay:
 
         Its inputs wait for the one with the longest delay, which is how skip connections align.
         """
-        sources = [self.slots[slot] for slot in step.sources]
-        lead, stretch, aligned = 0, Fraction(1), {}
+        call, sources = step.call, [self.slots[slot] for slot in step.sources]
+        lead, steps, held, aligned = 0, 1, 1, {}
         if sources:
             if step.ratio is None:
-                raise step.call.refusal(
-                    "changes the signal's length in a way that a stream cannot follow. Use pad, a "
-                    "slice, a convolution, a pool or a reshape for that."
+                raise call.refusal(
+                    "changes the signal's length in a way that a stream cannot follow. "
+                    + (cure_for(call.name) or "Use pad, a slice, a convolution or a reshape.")
                 )
             block, lead = step.ratio.denominator, min(x.lead for x in sources)
             lead -= lead % block
-            for x in sources:
-                if x.steps % block:
-                    raise HopTooShort(block // math.gcd(x.steps, block))
-                if id(x) not in aligned:
-                    aligned[id(x)] = self.memory.window(x, min(lead, 0), lead)
-            stretch += Fraction(max(lead, 0), sources[0].steps)
-            lead = int(lead * step.ratio)
+            stand_ins = leaves(call.arguments, object)
+            for slot, x in zip(stand_ins, leaves((args, kwargs), object), strict=True):
+                if (
+                    isinstance(slot, Slot)
+                    and slot.index in step.sources
+                    and slot.index not in aligned
+                ):
+                    if x.steps % block:
+                        raise HopTooShort(block // math.gcd(x.steps, block))
+                    aligned[slot.index] = self.memory.window(
+                        x, min(lead, 0), lead, self._fill(step, x)
+                    )
+            steps, held = sources[0].steps, sources[0].steps + max(lead, 0)
+            lead = lead // block * step.ratio.numerator
         measured: list[Signal] = []
+        given = iter(leaves((args, kwargs), object))
 
-        def for_chunk(x: Any) -> Any:
+        def for_chunk(stand_in: Any) -> Any:
+            x = next(given)
             if isinstance(x, Length):
                 if x.slot is None:
-                    raise step.call.refusal("takes a size that depends on the whole length.")
+                    raise call.refusal(
+                        f"takes a number that depends on the length of the whole signal. {LENGTH}"
+                    )
                 measured.append(self.slots[x.slot])
-                return int(measured[-1].steps * measured[-1].rows * stretch)
-            return aligned.get(id(x), x.tensor) if isinstance(x, Signal) else x
+                return x.factor * measured[-1].steps * measured[-1].rows * held // steps
+            return aligned.get(stand_in.index, x.tensor) if isinstance(x, Signal) else x
 
-        args, kwargs = map_leaves(for_chunk, (args, kwargs))
-        result = step.call.function(*args, **kwargs)
+        args, kwargs = map_leaves(for_chunk, call.arguments)
+        if call.writes and not call.shares:
+            # What is a copy in the whole signal may be a view in a chunk, as after `contiguous`.
+            args = (map_leaves(torch.clone, args[0]), *args[1:])
+        result = call.make(*args, **kwargs)
         rows = next((x.rows for x in sources + measured), 1)
-        return args[0] if step.call.name == "__setitem__" else result, lead, rows
+        return args[0] if call.name == "__setitem__" else result, lead, rows
+
+    def _fill(self, step: Step, x: Signal) -> float | None:
+        """What a call is given before the signal begins, so that its gradients are finite there."""
+        matters = self.for_training and x.tensor.is_floating_point() and not step.call.shares
+        return 1.0 if matters else None
 
     def _reshape(self, step: Step, x: Signal) -> tuple[Any, int, int]:
         """A reshape keeps the values' order, so the sizes on each side of time say what it does."""
@@ -118,6 +162,7 @@ class Replay:
                 "cuts the whole signal into a fixed number of parts. Cut it into parts of a fixed "
                 "length."
             )
-        ratio = Fraction(math.prod(old[x.axis + 1 :]), math.prod(new[axis + 1 :]))
-        y, lead = self.memory.sliding(x, ratio.denominator, ratio.denominator)
-        return y.reshape(new), lead * ratio.numerator, rows
+        before, after = math.prod(old[x.axis + 1 :]), math.prod(new[axis + 1 :])
+        block = after // math.gcd(before, after)
+        y, lead = self.memory.sliding(x, block, block)
+        return y.reshape(new), lead * block * before // after, rows

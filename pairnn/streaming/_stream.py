@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -13,14 +14,13 @@ from .._core.checks import check_counts
 from .._core.dims import resolve_dim
 from .._core.layout import as_native
 from .._core.precision import widen
-from .._core.view import Complex, is_complex, pair_of, view_of
+from .._core.trees import leaves, map_leaves
+from .._core.view import Complex, is_complex, view_of
 from ..nn._base import as_module
-from ._plan import Step, make_plan, same_calls
-from ._replay import Replay, Watcher
-from ._tape import Tape, record, weights_of
-from ._windows import HopTooShort, Memory, Signal
-
-State = tuple[Tensor, ...]
+from ._check import Check, noise
+from ._plan import make_plan, same_calls
+from ._runner import Runner, State
+from ._tape import Slot, Tape, floats, record
 
 
 class Stream(nn.Module):
@@ -28,25 +28,36 @@ class Stream(nn.Module):
 
     The outputs, joined, are `latency` zeros and then what the model gives for the whole signal.
     The stream records the calls that the model makes on the example, and repeats them on each
-    chunk with as much of the past as each needs. It compares every call with the offline one.
+    chunk with as much of the past as each needs. It compares every call and the joined output with
+    the offline model's, also on louder, quieter and longer signals and with other weights.
 
     The stream shares the model's parameters. All that it remembers is in `state`, so one stream
     serves any number of signals. Options that are not tensors stay as they were on the example.
 
     Args:
-        model: A module in eval mode, or a function, that takes one tensor and returns one.
-        example: An input: real, a pair tensor or complex. Its first axis is the batch. It must
-            be longer than the hop and the latency together, and a short one is quick to check.
-        dim: The logical axis of time. A last axis of size 2 is too short for that, so it counts
-            as the pair axis.
+        model: A module in eval mode, or a function. It returns a tensor, or a tuple, list or dict
+            of them.
+        example: An input, or a tuple of inputs that last equally long. Each is real, a pair tensor
+            or complex, and its first axis is the batch. It must be longer than the hop and the
+            latency together, and a short one is quick to check.
+        dim: The logical axis of time, or a tuple with one for each input. Time needs three steps
+            or more, so -1 is the axis before a last one of size 2.
+        exact_start: If false, zeros stand in for the padding by reflection or replication that
+            would have to wait for the signal. That shortens the latency, and makes the first
+            `warmup` samples inexact.
 
     Attributes:
-        hop: The length of every chunk must be a multiple of this.
-        latency: By how many of its own samples the output is delayed.
+        hop: The length of every chunk must be a multiple of this. For a tuple of inputs it is a
+            tuple, and the chunks of one call hold the same number of hops.
+        latency: By how many of its own samples the output is delayed. For several outputs, it
+            holds a number in the place of each.
+        warmup: How many samples after the latency may differ from the offline model's, in the
+            same form. It is 0 with an exact start. Behind a recurrent layer, which forgets by
+            degrees, it is twice what the check measured.
 
     Raises:
         ValueError: If a layer or a call cannot stream, as when it looks ahead without bound or
-            takes statistics over time. The message names it.
+            takes statistics over time. The message names it, its source line and a cure.
 
     Shape:
         A chunk has the shape of `example`, with any batch size and any multiple of `hop` along
@@ -64,34 +75,40 @@ class Stream(nn.Module):
         True
     """
 
-    hop: int
-    latency: int
+    hop: Any
+    latency: Any
+    warmup: Any
 
-    def __init__(self, model: Callable[..., Any], example: Tensor, *, dim: int = -1) -> None:
+    def __init__(
+        self,
+        model: Callable[..., Any],
+        example: Tensor | tuple[Tensor, ...],
+        *,
+        dim: int | tuple[int, ...] = -1,
+        exact_start: bool = True,
+    ) -> None:
         super().__init__()
         self.model = as_module("Stream", model)
         check_eval_mode("Stream", model)
-        self.model.training = False  # the wrapper of a function starts in training mode
-        if not isinstance(example, Tensor) or not (
-            example.is_floating_point() or is_complex(example)
-        ):
-            got = example.dtype if isinstance(example, Tensor) else type(example).__name__
-            raise TypeError(f"Stream: `example` must be a float or complex tensor, but got {got}.")
-        x = _floats(example).detach()
-        self._axis = resolve_dim("Stream", dim, x.ndim - (x.shape[-1:] == (2,)))
-        if x.numel() == 0 or not x.isfinite().all():
-            raise ValueError("Stream: `example` must hold some values, and all of them finite.")
-        self.register_buffer("_blank", x.new_zeros(()), persistent=False)  # follows `.to(...)`
-        self._shape, self.training = tuple(x.shape), False
+        self.model.training = self.training = False  # a function's wrapper starts in training mode
+        self._several = isinstance(example, tuple)
+        given = _checked_examples(example)
+        examples = [floats(x).detach() for x in given]
+        copies = tuple([x.clone() for x in examples])
+        self._example = copies if self._several else copies[0]
+        self._shapes = [tuple(x.shape) for x in examples]
+        for index, x in enumerate(examples):  # these follow `.to(...)`
+            self.register_buffer(f"_blank_{index}", x.new_zeros(()), persistent=False)
 
-        run = partial(record, self.model, complex_input=is_complex(example))
-        run(x)  # a model may fill a cache on its first call
-        short, narrow = run(x), None
-        wider = torch.cat((x, _noise(x[:1], self._axis)))
-        if self._axis > 0 and (tape := _if_batched(run, wider, short)):
-            x, short, narrow = wider, tape, short
-        # The check leaves out the last third, where the offline model feels the signal's end.
-        probe = torch.cat((x, _noise(x, self._axis), x), self._axis)
+        run = partial(record, self.model, [is_complex(x) for x in given])
+        run(examples)  # a model may fill a cache on its first call
+        short, narrow, inputs = run(examples), None, examples
+        self._time_axes = axes = _time_axes(given, dim, short)
+        wider = [torch.cat((x, noise(x[:1], axes[i], i))) for i, x in enumerate(examples)]
+        has_batch = min(axes) > 0 and len({len(x) for x in examples}) == 1
+        if has_batch and (tape := _if_batched(run, wider, short)):
+            inputs, short, narrow = wider, tape, short
+        probe = [torch.cat((x, noise(x, axes[i], i), x), axes[i]) for i, x in enumerate(inputs)]
         try:
             long = run(probe)
         except (RuntimeError, ValueError, AssertionError) as error:
@@ -99,106 +116,157 @@ class Stream(nn.Module):
                 f"Stream: the model fails on an input that is longer along dim {dim}. If time "
                 f"runs along another axis, name it with `dim=`. The model said: {error}"
             ) from error
-        self._plan = make_plan(short, long, narrow)
-        self._batched, self._complex_output = narrow is not None, short.complex_output
+        self._batched, self._form = narrow is not None, short.form
+        self._complex_outputs = short.complex_outputs
+
+        def offline(signals: Sequence[Tensor]) -> list[Tensor]:
+            if long.fades:  # the model alone refuses its window
+                tape = run(signals)
+                return [tape.values[slot] for slot in tape.outputs]
+            pairs = zip(signals, given, strict=True)
+            result = self.model(
+                *[_like(z, x.clone()) if is_complex(z) else x.clone() for x, z in pairs]
+            )
+            return [floats(y) for y in leaves(result)]
+
+        lengths = [x.shape[axis] for x, axis in zip(examples, axes, strict=True)]
+        plan, hops = make_plan(short, long, narrow, list(axes)), math.gcd(*lengths)
+        self._runner = runner = Runner(self.model, plan, list(axes), [n // hops for n in lengths])
         with torch.no_grad():
-            self._measure(probe)
-            self._check(probe, long)
+            runner.measure(examples)
+            check = Check(runner, run, offline, examples, probe, long)
+            check.run()
+            check.run_far(short)
+            warmups = [0] * len(plan.outputs) if exact_start else check.warmups()
+        self.hop = tuple(runner.hops) if self._several else runner.hops[0]
+        self.latency, self.warmup = self._as_output(runner.latencies), self._as_output(warmups)
 
     def initial_state(self, batch_size: int = 1) -> State:
         """The state before the first chunk. It is all zeros."""
         check_counts("Stream.initial_state", batch_size=batch_size)
-        shape = list(self._shape)
-        if self._batched:
-            shape[0] = batch_size
-        elif batch_size != 1 and (self._axis == 0 or batch_size != shape[0]):
+        fixed = 1 if self._time_axes[0] == 0 else self._shapes[0][0]
+        if not self._batched and batch_size not in (1, fixed):
             raise ValueError(
                 f"Stream.initial_state: the model does not run on a batch of {batch_size}. "
-                f"It takes only the example's shape {self._shape}, with another length."
+                f"It takes only the example's shape {self._shapes[0]}, with another length."
             )
-        shape[self._axis] = self.hop
+        self._runner.check_weights()
+        self._runner.check_reach(self._blanks, always=True)
         with torch.no_grad():
-            _, state = self._advance(self.get_buffer("_blank").new_zeros(shape), None)
-        return tuple([x.new_zeros(x.shape) for x in state])
+            _, memory = self._runner.replay(self._blanks(batch_size), None)
+        return tuple([x.new_zeros(x.shape) for x in memory.kept])
 
-    def forward(self, chunk: Tensor, state: Sequence[Tensor]) -> tuple[Tensor, State]:
-        x = _floats(chunk)
-        self._check_arguments(x, state)
-        y, state = self._advance(x, state)
-        if not self._complex_output:
-            return y.tensor, state
-        return view_of(y.tensor) if isinstance(chunk, Complex) else as_native(
-            widen(y.tensor)
-        ), state
+    def _blanks(self, batch_size: int = 1) -> list[Tensor]:
+        """One hop of zeros for each input."""
+        chunks = []
+        for index, (axis, hop) in enumerate(zip(self._time_axes, self._runner.hops, strict=True)):
+            shape = list(self._shapes[index])
+            shape[0] = batch_size if self._batched else shape[0]
+            shape[axis] = hop
+            chunks.append(self.get_buffer(f"_blank_{index}").new_zeros(shape))
+        return chunks
+
+    def forward(self, chunk: Any, state: Sequence[Tensor]) -> tuple[Any, State]:
+        chunks = self._checked_chunks(chunk)
+        if not isinstance(state, (tuple, list)) or len(state) != self._runner.state_size:
+            raise TypeError(
+                f"Stream: `state` must be the tuple of {self._runner.state_size} tensors that "
+                "initial_state or the last call returned."
+            )
+        self._runner.check_reach(self._blanks)
+        outputs, state = self._runner(chunks, state)
+        if any(self._complex_outputs):
+            like = next(iter(leaves(chunk, Complex)), None)
+            pairs = zip(outputs, self._complex_outputs, strict=True)
+            outputs = [_like(like, y) if flag else y for y, flag in pairs]
+        return self._as_output(outputs), state
 
     def extra_repr(self) -> str:
         return f"hop={self.hop}, latency={self.latency}"
 
-    def _state_for(self, chunk: Tensor) -> State:
+    def _as_output(self, values: Sequence[Any]) -> Any:
+        """One value for each output, in the form in which the model returns those."""
+        items = iter(values)
+        return map_leaves(lambda x: next(items) if isinstance(x, Slot) else x, self._form)
+
+    def _state_for(self, chunk: Any) -> State:
         """The initial state that goes with this chunk, which is checked."""
-        state = self.initial_state(len(chunk) if self._batched else 1)
-        self._check_arguments(chunk, state)
-        return state
+        chunks = self._checked_chunks(chunk)
+        return self.initial_state(len(chunks[0]) if self._batched else 1)
 
-    def _advance(
-        self, x: Tensor, state: Sequence[Tensor] | None, watcher: Watcher | None = None
-    ) -> tuple[Signal, State]:
-        memory = Memory(state, x.shape[self._axis] // self.hop, x.device)
-        y = Replay(Signal(x, self._axis), weights_of(self.model), memory).run(self._plan, watcher)
-        return y, tuple(memory.kept)
-
-    def _measure(self, probe: Tensor) -> None:
-        """Find the shortest chunk that every stride divides, and with it the latency."""
-        self.hop, length = 1, self._shape[self._axis]
-        while self.hop <= length:
-            try:
-                y, state = self._advance(probe.narrow(self._axis, 0, self.hop).clone(), None)
-            except HopTooShort as short:
-                self.hop *= short.factor
-                continue
-            self.latency, self._state_size = -y.lead, len(state)
-            if self.latency < length // self.hop * y.steps:
-                return
-            break
-        raise ValueError(
-            f"Stream: an example of {length} steps is too short to check this model, whose strides "
-            "and look-ahead span more than that. Give a longer one."
-        )
-
-    def _check(self, probe: Tensor, offline: Tape) -> None:
-        """Stream the probe in chunks of 1, 1, 2, 4 and more hops."""
-        done, total, state = 0, 2 * self._shape[self._axis] // self.hop, None
-        while done < total:
-            hops = min(max(done, 1), total - done)
-            chunk = probe.narrow(self._axis, done * self.hop, hops * self.hop).clone()
-            _, state = self._advance(chunk, state, partial(_compare, offline, done, hops))
-            done += hops
-
-    def _check_arguments(self, x: Tensor, state: Sequence[Tensor]) -> None:
-        free = {self._axis, 0} if self._batched else {self._axis}
-        if not isinstance(x, Tensor) or not x.is_floating_point():
-            raise TypeError("Stream: `chunk` must be a float or complex tensor, as the example is.")
-        if x.ndim != len(self._shape) or any(
-            size != self._shape[axis] for axis, size in enumerate(x.shape) if axis not in free
-        ):
-            wanted = ", ".join("*" if i in free else str(n) for i, n in enumerate(self._shape))
-            raise ValueError(
-                f"Stream: `chunk` must have the shape ({wanted}), but has {tuple(x.shape)}."
-            )
-        if (length := x.shape[self._axis]) == 0 or length % self.hop:
-            raise ValueError(
-                f"Stream: a chunk's length must be a positive multiple of `hop`, which is "
-                f"{self.hop}, but is {length}. Keep the rest for the next chunk."
-            )
-        if not isinstance(state, (tuple, list)) or len(state) != self._state_size:
+    def _checked_chunks(self, chunk: Any) -> list[Tensor]:
+        count = len(self._shapes)
+        if self._several and not (isinstance(chunk, (tuple, list)) and len(chunk) == count):
             raise TypeError(
-                f"Stream: `state` must be the tuple of {self._state_size} tensors that "
-                "initial_state or the last call returned."
+                f"Stream: `chunk` must be a tuple of {count} tensors, as the example is."
             )
+        chunks, sizes = [floats(x) for x in (chunk if self._several else (chunk,))], []
+        for x, shape, axis, hop in zip(
+            chunks, self._shapes, self._time_axes, self._runner.hops, strict=True
+        ):
+            if not isinstance(x, Tensor) or not x.is_floating_point():
+                raise TypeError(
+                    "Stream: `chunk` must be a float or complex tensor, as the example is."
+                )
+            free, actual = (axis, 0) if self._batched else (axis,), x.shape
+            if len(actual) != len(shape) or any(
+                size != shape[i] for i, size in enumerate(actual) if i not in free
+            ):
+                wanted = ", ".join("*" if i in free else str(n) for i, n in enumerate(shape))
+                raise ValueError(
+                    f"Stream: `chunk` must have the shape ({wanted}), but has {tuple(actual)}."
+                )
+            if (length := actual[axis]) == 0 or length % hop:
+                raise ValueError(
+                    f"Stream: a chunk's length must be a positive multiple of `hop`, which is "
+                    f"{hop}, but is {length}. Keep the rest for the next chunk."
+                )
+            sizes.append((actual[0] if self._batched else 1, length // hop))
+        if any(size != sizes[0] for size in sizes[1:]):
+            raise ValueError(
+                "Stream: the chunks of one call must have the same batch size and number of hops, "
+                f"but have {sizes}."
+            )
+        return chunks
 
 
-def _floats(x: Tensor) -> Tensor:
-    return pair_of(x) if is_complex(x) else x
+def _like(example: Tensor | None, pair: Tensor) -> Tensor:
+    """A pair as a view if the example is one, and otherwise as one of torch's complex tensors."""
+    return view_of(pair) if isinstance(example, Complex) else as_native(widen(pair))
+
+
+def _checked_examples(example: Any) -> tuple[Tensor, ...]:
+    given = example if isinstance(example, tuple) and example else (example,)
+    for x in given:
+        if not isinstance(x, Tensor) or not (x.is_floating_point() or is_complex(x)):
+            got = x.dtype if isinstance(x, Tensor) else type(x).__name__
+            raise TypeError(
+                f"Stream: `example` must be a float or complex tensor, but got {got}. For several "
+                "inputs, give a tuple of such tensors."
+            )
+        if x.numel() == 0 or not floats(x).isfinite().all():
+            raise ValueError("Stream: `example` must hold some values, and all of them finite.")
+    return given
+
+
+def _time_axes(given: Sequence[Tensor], dim: Any, tape: Tape) -> tuple[int, ...]:
+    """The axis of time in each example, counted from the front."""
+    dims = dim if isinstance(dim, (tuple, list)) else [dim] * len(given)
+    if len(dims) != len(given):
+        raise ValueError(f"Stream: `dim` names {len(dims)} axes for {len(given)} inputs.")
+    axes = []
+    for x, index, is_pair in zip(given, dims, tape.pair_inputs, strict=True):
+        axis = resolve_dim("Stream", index, x.ndim)
+        if index < 0 and not is_complex(x) and x.shape[-1] == 2:
+            if index < -1 and not is_pair:
+                raise ValueError(
+                    f"Stream: in the shape {tuple(x.shape)}, dim={index} is axis {axis} if the "
+                    "example is real, and the one before it if it is a pair tensor. The model does "
+                    "not say which, so count `dim` from the front."
+                )
+            axis = resolve_dim("Stream", index, x.ndim - 1)
+        axes.append(axis)
+    return tuple(axes)
 
 
 def check_eval_mode(op: str, model: Callable[..., Any]) -> None:
@@ -210,49 +278,10 @@ def check_eval_mode(op: str, model: Callable[..., Any]) -> None:
             )
 
 
-def _noise(like: Tensor, axis: int) -> Tensor:
-    """Noise that swells, so that a statistic over time shows even if the example is all zeros."""
-    noise = torch.randn(like.shape, generator=torch.Generator().manual_seed(0), device="cpu")
-    swell = torch.linspace(0.2, 1, like.shape[axis], device="cpu")
-    noise = noise.abs() if like.min() >= 0 else noise  # the model may need magnitudes
-    level = float(like.abs().mean()) or 1.0
-    return (level * noise * swell.view(-1, *[1] * (like.ndim - 1 - axis))).to(like)
-
-
-def _if_batched(run: Callable[[Tensor], Tape], wider: Tensor, narrow: Tape) -> Tape | None:
+def _if_batched(run: Callable[..., Tape], wider: Sequence[Tensor], narrow: Tape) -> Tape | None:
     """The recording with one more sample, if the model takes its first axis for a batch."""
     try:
         tape = run(wider)
     except (RuntimeError, ValueError, AssertionError):
         return None
     return tape if same_calls(tape, narrow) else None
-
-
-def _compare(offline: Tape, done: int, hops: int, step: Step, slot: int, x: Signal) -> None:
-    """Hold a result to the offline one, and then make it equal.
-
-    So each call is judged alone, and rounding cannot grow across a jump such as that of `angle`.
-    """
-    actual, expected = (y.unflatten(x.axis, (x.rows, -1)) for y in (x.tensor, offline.values[slot]))
-    axis, first = x.axis + 1, done * x.steps // hops + x.first
-    start, stop = max(first, 0), min(first + actual.shape[axis], expected.shape[axis])
-    if stop <= start:
-        return
-    tolerance = size = 0.0
-    if expected.is_floating_point() or expected.is_complex():
-        tolerance = 3 * torch.finfo(expected.dtype).eps ** 0.5
-        size = float(widen(expected.abs()).nan_to_num(0, 0, 0).mean())
-    actual = actual.narrow(axis, start - first, stop - start)
-    expected = expected.narrow(axis, start, stop - start)
-    if actual.shape == expected.shape:
-        close = partial(torch.allclose, actual, expected, equal_nan=True)
-        if close(0, 0):
-            return
-        if close(tolerance, tolerance * size) or "empty" in step.call.name:
-            actual.copy_(expected)
-            return
-    raise step.call.refusal(
-        "gives other values on a chunk than on the whole signal. It takes statistics over time, "
-        "looks ahead or back without bound, depends on the position, or is random. Use a step "
-        "that treats each time by itself, a convolution or a recurrent layer."
-    )

@@ -35,9 +35,11 @@ def values(case: Case) -> None:
     with torch.no_grad():
         outputs = case()
     assert_outputs(case, outputs, expected, tolerance(case))
+    wide = torch.promote_types(case.dtype, torch.float32)
+    state = wide if case.record.returns_state else case.dtype
     for x, z in zip(outputs, expected, strict=True):
         require(
-            not x.is_floating_point() or x.dtype == case.dtype,
+            not x.is_floating_point() or x.dtype in (case.dtype, state),
             f"an output has dtype {x.dtype}, not that of the input",
         )
         if z.is_complex() and not x.is_complex() and x.numel():

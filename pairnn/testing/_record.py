@@ -38,6 +38,7 @@ class Record:
         singular_at_zero: Whether an input of all zeros is a pole, or is not allowed.
         matrix_product: Whether it has matrix products that must run in the lower precision under
             autocast.
+        returns_state: Whether it returns state for its next call, which is float32 at least.
         dtypes: The dtypes that it takes.
         tolerance: A factor on the error that is allowed in float16 and bfloat16, for long
             computations.
@@ -64,6 +65,7 @@ class Record:
     mixes_batch: bool = False
     singular_at_zero: bool = False
     matrix_product: bool = False
+    returns_state: bool = False
     dtypes: Sequence[torch.dtype] = FLOAT_DTYPES
     tolerance: float = 1.0
     gaps: Mapping[str, str] = field(default_factory=dict)

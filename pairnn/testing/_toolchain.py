@@ -11,10 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint as run_checkpointed
 
 from .._core import paths
+from .._core.private import DispatchMode
 from .._core.trees import leaves
 from ._case import BATCH_SIZE, Case, tensors_in
 from ._compare import (
@@ -35,7 +35,7 @@ ONNX_TOLERANCE = 1e-4
 _PRODUCTS = ("mm", "convolution", "attention", "linear", "mv", "dot")
 
 
-class Kernels(TorchDispatchMode):
+class Kernels(DispatchMode):
     """Lists the kernels that run, each with the dtypes of its results."""
 
     def __init__(self) -> None:
@@ -202,7 +202,7 @@ def export(case: Case) -> None:
 
 def onnx(case: Case) -> None:
     """In eval mode, ONNX Runtime agrees with eager at another batch size, and at zero input."""
-    import onnxruntime
+    from ..deploy import _runtime  # which is optional
 
     case.call.eval()
     inputs, shapes, larger = _dynamic_batch(case)
@@ -216,7 +216,7 @@ def onnx(case: Case) -> None:
         verbose=False,
     )
     assert program is not None
-    session = onnxruntime.InferenceSession(program.model_proto.SerializeToString())
+    session = _runtime.session(program.model_proto.SerializeToString())
     trials: list[Sequence[Tensor]] = [larger]
     if not case.record.singular_at_zero:
         trials.append(

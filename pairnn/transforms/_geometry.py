@@ -10,9 +10,21 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from .._core.checks import check_choice, check_positive, check_range, logical_shape, per_axis
+from .._core.layout import join
+from .._core.precision import widen
 from .._core.types import Ints, Pair
+from .._tensor.arithmetic import mul
 from ..nn import functional
 from ._base import Change, Range, Transform, uniform
+from ._sample import COMPLEX, DECLARE, FOURIER_AXES, Member
+
+
+def _is_map(x: Tensor) -> bool:
+    return x.shape[-1] == 1
+
+
+def _shape(member: Member) -> tuple[int, ...]:
+    return logical_shape(member.value) if member.kind in COMPLEX else tuple(member.value.shape)
 
 
 class _Geometric(Transform):
@@ -21,16 +33,25 @@ class _Geometric(Transform):
     _rank: int
     """How many of the last axes it needs."""
 
-    def _on_labels(self, change: Change, labels: Tensor, pairs: list[Pair]) -> Tensor:
-        sizes = [self._sizes(x) for x in pairs]
-        if labels.shape[-self._rank :] in sizes:
-            return change(labels.unsqueeze(-1)).squeeze(-1)
-        if labels.ndim < max(self._rank, 2):
-            return labels
+    def _on_map(self, change: Change, x: Tensor) -> Tensor:
+        return change(x.unsqueeze(-1)).squeeze(-1)
+
+    def _labels_kind(self, labels: Tensor, input: Pair, sample: list[Member]) -> str:
+        """A map or classes, where the shape allows only one of the two."""
+        shape, shapes = tuple(labels.shape), [_shape(m) for m in sample if m.kind in COMPLEX]
+        moved = [size for m in sample if m.kind in COMPLEX for size in self._sizes(m.value)]
+        if len(shape) == 0 or (len(shape) == 1 and shape[0] not in moved):
+            return "keep"
+        # Beside k-space it could be a sampling mask, and beside a batch a row for each sample.
+        in_images = not any(m.kind in FOURIER_AXES for m in sample)
+        by_sample = len(shape) < min(3, input.ndim - 1) and shape[0] == input.shape[0]
+        count = 1 if len(shape) == self._rank == 1 and input.ndim <= 3 else max(self._rank, 2)
+        if in_images and not by_sample and shape[-count:] in [s[-count:] for s in shapes]:
+            return "map"
         raise ValueError(
-            f"{type(self).__name__}: a tensor of labels has shape {tuple(labels.shape)}, which "
-            f"does not end in the input's {sizes[0]}. If it is a label map, resize it first. "
-            "If not, keep it out of the call."
+            f"{type(self).__name__}: cannot tell whether labels of shape {shape} lie along an "
+            f"input of logical shape {logical_shape(input)}. {DECLARE}: "
+            '"map", "kspace_mask" or "keep".'
         )
 
     def _sizes(self, x: Pair) -> tuple[int, ...]:
@@ -138,7 +159,7 @@ class FourierResize(_Sized):
             `(length,)`.
 
     Shape:
-        `(*, H, W, 2)` to `(*, *size, 2)`.
+        `(*, H, W, 2)` to `(*, *size, 2)`. All tensors of a call have the same H and W.
 
     Examples:
         >>> pairnn.transforms.FourierResize((2,))(torch.ones(4, 2))
@@ -149,7 +170,8 @@ class FourierResize(_Sized):
     def _draw(self, input: Pair) -> Change:
         def resize(x: Tensor) -> Tensor:
             sizes = self._sizes(x)
-            if x.is_floating_point():
+            self._check_aligned(tuple(range(-self._rank, 0)), input, x)
+            if not _is_map(x):
                 pool = getattr(functional, f"spectral_pool{self._rank}d")
                 resized = pool(x.reshape(-1, 1, *sizes, 2), self.size)
                 return resized.reshape(*x.shape[: -self._rank - 1], *self.size, 2)
@@ -164,6 +186,9 @@ class FourierResize(_Sized):
 
 class RandomFlip(_Geometric):
     """Reverse axes at random. Nothing is conjugated.
+
+    Tensors of different sizes are taken to share their centre, as a scan and its `CenterCrop` do,
+    and stay aligned. If one size is odd and one even, the larger tensor is also rolled by one.
 
     Args:
         dim: The axis, or several that each get their own draw. They count from the end, so that
@@ -192,16 +217,57 @@ class RandomFlip(_Geometric):
             )
         self.dim, self.p, self._rank = dim, p, -min(dims)
 
-    def _draw(self, input: Pair) -> Change:
+    def _results(self, input: Pair, sample: list[Member]) -> list[Tensor]:
+        dims = [dim - input.ndim + 1 for dim in self._dims(self.dim, input)]
         ends = (0.0, 1.0) if 0 < self.p < 1 else (0.5, 0.5)
-        flips = [uniform(ends, input) < self.p for _ in self._dims(self.dim, input)]
+        flips = [uniform(ends, widen(input)) < self.p for _ in dims]
+        spectra = [FOURIER_AXES[m.kind] for m in sample if m.kind in FOURIER_AXES]
+        axes = FOURIER_AXES | {"kspace_mask": spectra[0] if spectra else FOURIER_AXES["kspace"]}
+        results = [m.value if m.kind in COMPLEX else m.value.unsqueeze(-1) for m in sample]
+        for dim, flipped in zip(dims, flips, strict=True):
+            lag = self._lag(dim, sample)
+            for index, (x, member) in enumerate(zip(results, sample, strict=True)):
+                if x.ndim > -dim:  # a mask may lack the axis
+                    is_spectrum = dim in axes.get(member.kind or "", ())
+                    mirrored = _mirrored_spectrum if is_spectrum else _mirrored
+                    results[index] = torch.where(flipped, mirrored(x, dim - 1, lag), x)
+        return [x.squeeze(-1) if _is_map(x) else x for x in results]
 
-        def flip(x: Tensor) -> Tensor:
-            for dim, flipped in zip(self._dims(self.dim, x), flips, strict=True):
-                x = torch.where(flipped, x.flip(dim), x)
-            return x
+    def _lag(self, dim: int, sample: list[Member]) -> int:
+        """The lag at which `_mirrored` just reverses the smallest member."""
+        masks = [m for m in sample if m.kind == "kspace_mask"]
+        whole = [m for m in sample if m.kind != "kspace_mask"]
+        shapes = [self._sizes(m.value if m.kind in COMPLEX else m.value[..., None]) for m in whole]
+        sizes = [shape[dim] for shape in shapes if shape[dim] != 1] or [1]
+        for mask in masks:
+            if mask.value.ndim >= -dim and mask.value.shape[dim] not in (1, *sizes):
+                raise ValueError(
+                    f"RandomFlip: a k-space mask of shape {_shape(mask)} fits no member along dim "
+                    f"{dim}. It must broadcast against k-space without the pair axis."
+                )
+        least = min(sizes)
+        if least % 2 == 1 and any(size % (2 * least) == 0 for size in sizes):
+            raise ValueError(
+                f"RandomFlip: the sizes {sizes} along dim {dim} may be those of a crop or of a "
+                "coarser grid, which flip differently. Flip first, and then crop or downsample."
+            )
+        return 1 - least % 2
 
-        return flip
+
+def _mirrored(x: Tensor, axis: int, lag: int) -> Tensor:
+    """`y[n] = x[-n - lag]`, where n counts from index `size // 2` and wraps around."""
+    shift = 1 - x.shape[axis] % 2 - lag
+    return x.flip(axis).roll(shift, axis) if shift else x.flip(axis)
+
+
+def _mirrored_spectrum(x: Tensor, axis: int, lag: int) -> Tensor:
+    """The centred spectrum of that: `Y[k] = X[-k] exp(2 pi i k lag / size)`. A mask only moves."""
+    y, size = _mirrored(x, axis, 0), x.shape[axis]
+    if _is_map(x) or not lag:
+        return y
+    k = torch.arange(size, dtype=widen(x).dtype, device=x.device) - size // 2
+    angle = (2 * math.pi / size * k).reshape(-1, *[1] * (-axis - 2))
+    return mul(widen(y), join(angle.cos(), angle.sin())).to(x.dtype)
 
 
 class RandomAffine(_Geometric):
@@ -274,7 +340,7 @@ class RandomAffine(_Geometric):
 
         def warp(x: Tensor) -> Tensor:
             self._check_aligned((-2, -1), input, x)
-            if not x.is_floating_point():
+            if _is_map(x):
                 return _nearest_labels(x, grid)
             planes = x.movedim(-1, -3).reshape(-1, 2, height, width)
             grids = grid.to(x.dtype).expand(planes.shape[0], -1, -1, -1)

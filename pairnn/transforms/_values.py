@@ -47,6 +47,7 @@ class RandomPhase(Transform):
     """
 
     _options = ("radians", "input_only")
+    _is_pointwise = _only_turns = True
 
     def __init__(self, radians: Range = math.pi, *, input_only: bool = False) -> None:
         super().__init__()
@@ -79,6 +80,7 @@ class RandomPhaseRamp(Transform):
     """
 
     _options = ("cycles", "dim", "input_only")
+    _only_turns = True
 
     def __init__(self, cycles: Range, dim: Ints = (-2, -1), *, input_only: bool = False) -> None:
         super().__init__()
@@ -112,7 +114,7 @@ class RandomFrequencyOffset(Transform):
         input_only: Whether to change only the first tensor of a call, and leave its targets alone.
 
     Shape:
-        `(*, 2)` to `(*, 2)`.
+        `(*, 2)` to `(*, 2)`. All tensors that it changes have the same length.
 
     Examples:
         >>> mistune = pairnn.transforms.RandomFrequencyOffset((100, 100), sample_rate=800)
@@ -121,6 +123,7 @@ class RandomFrequencyOffset(Transform):
     """
 
     _options = ("offset", "sample_rate", "dim", "input_only")
+    _only_turns = True
 
     def __init__(
         self, offset: Range, sample_rate: float = 1.0, dim: int = -1, *, input_only: bool = False
@@ -137,6 +140,7 @@ class RandomFrequencyOffset(Transform):
         step = uniform(self.offset, like) / self.sample_rate
 
         def shift(x: Pair) -> Pair:
+            self._check_aligned(self.dim, input, x)
             (dim,) = self._dims(self.dim, x)
             turns = step * torch.arange(x.shape[dim], dtype=step.dtype, device=x.device)
             return _turned(x, _along(x, dim, 2 * math.pi * (turns - turns.round()).to(x.dtype)))
@@ -166,7 +170,7 @@ class GaussianNoise(Transform):
     """
 
     _options = ("snr_db", "dim")
-    input_only = True
+    input_only = _is_pointwise = True
 
     def __init__(self, snr_db: Range, dim: Ints | None = None) -> None:
         super().__init__()
@@ -199,6 +203,7 @@ class Normalize(Transform):
     """
 
     _options = ("mode", "dim", "input_only")
+    _is_pointwise = True
 
     def __init__(
         self, mode: str = "rms", dim: Ints | None = None, *, input_only: bool = False
@@ -217,6 +222,14 @@ class Normalize(Transform):
             size = _rms(x, dims)
         size = size.masked_fill(size == 0, 1)
         return size.reshape(()) if self.dim is None else size
+
+    def _on_kspace(self, change: Change, x: Pair, axes: tuple[int, ...]) -> Pair:
+        if not set(self._dims(axes, x)) <= set(self._dims(self.dim, x)):
+            raise ValueError(
+                f"Normalize: dim={self.dim} would scale the parts of k-space differently, which "
+                f"changes its image. Include {axes} in `dim`."
+            )
+        return change(x)
 
     def _draw(self, input: Pair) -> Change:
         divisor = self.divisor(input)
@@ -238,7 +251,8 @@ class LogAmplitude(Transform):
     """Compress magnitudes and keep phases: `log(1 + |z| / reference) z / |z|`.
 
     It suits data whose bright points are orders of magnitude above the rest, such as radar images
-    and k-space. Zero stays zero.
+    and k-space. Each member's own values are compressed, so k-space ceases to be the
+    spectrum of an image beside it. Zero stays zero.
 
     Args:
         reference: The magnitude at which compression sets in. Fainter values are only scaled.
@@ -253,6 +267,7 @@ class LogAmplitude(Transform):
     """
 
     _options = ("reference", "input_only")
+    _is_pointwise = True
 
     def __init__(self, reference: float = 1.0, *, input_only: bool = False) -> None:
         super().__init__()

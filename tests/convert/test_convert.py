@@ -68,11 +68,11 @@ def test_names_modes_and_frozen_weights_are_kept():
     ]
     model(pairnn.randn(2, 3, 8, 8))
     assert [int(block.norm.num_batches_tracked) for block in model.blocks] == [0, 1]
-    assert not any(isinstance(m, (nn.Conv2d, nn.Linear, nn.BatchNorm2d)) for m in model.modules())
+    assert not any(type(m) in (nn.Conv2d, nn.Linear, nn.BatchNorm2d) for m in model.modules())
 
 
 def test_functional_dropout_follows_the_mode_and_drops_whole_values():
-    model = complexify(Apply(lambda m, x: F.dropout(x, 0.5, m.training)), image(), readout=None)
+    model = complexify(Apply(lambda m, x: F.dropout(x, 0.5, m.training)), image(4), readout=None)
     z = torch.ones(1000, 2)
     assert torch.equal(model.eval()(z), z)
     assert {tuple(row) for row in model.train()(z).tolist()} == {(0, 0), (2, 2)}
@@ -137,8 +137,7 @@ def test_copies_are_independent_and_submodules_can_be_called_and_swapped():
     assert torch.equal(model(z), expected)
     assert torch.equal(torch.fx.symbolic_trace(nn.Sequential(model))(z), expected)
     assert model.blocks[0](model.stem(z)).shape == (2, 4, 3, 3, 2)
-    with pytest.raises(ValueError, match="from_real"):
-        model(torch.randn(2, 3, 8, 8))
+    assert torch.equal(model(pairnn.real(z)), model(pairnn.from_real(pairnn.real(z))))
     assert torch.equal(model(pairnn.to_complex(z)), expected)
 
 

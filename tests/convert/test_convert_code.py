@@ -1,6 +1,5 @@
 """What `complexify` makes of a hand-written `forward`, and what it refuses."""
 
-import inspect
 import random
 from collections import OrderedDict
 
@@ -170,6 +169,7 @@ def test_the_models_own_code_runs(real):
         )
 
 
+@torch.overrides.wrap_torch_function(lambda x: (x,))
 def helper(x):
     return x.lgamma()
 
@@ -187,7 +187,8 @@ def test_users_extend_the_table():
     }
     x = 1 + image(4, 3).abs()
     assert_reproduces(complexify(real, x, readout=None, rules=rules), real, x + 1)
-    assert helper.__code__.co_name == "helper"
+    with pytest.raises(TypeError, match="wrap_torch_function"):
+        complexify(real, x, rules={image: image})
     with pytest.raises(ConversionError, match="no rule"):  # for that call only
         complexify(real, x)
 
@@ -203,6 +204,11 @@ def test_a_wrong_rule_is_caught_behind_a_head_of_zeros(example):
 def test_a_leak_into_the_imaginary_part_is_caught():
     with pytest.raises(ConversionError, match="differs"):
         complexify(nn.Sigmoid(), torch.randn(3), rules={nn.Sigmoid: pnn.Split})
+
+
+def test_dropout_passes_the_check_in_training_mode():
+    real = Apply(lambda m, x: m.drop(x).tanh() if m.training else x, drop=nn.Dropout(0.1))
+    assert (complexify(real, torch.randn(3))(torch.ones(200, 2)) == 0).any()
 
 
 def test_an_attribute_can_be_set():
@@ -256,27 +262,9 @@ def test_a_call_with_no_rule_is_refused_when_it_is_reached():
 
 
 def test_the_check_widens_large_weights_that_a_layer_reads_from_its_child(monkeypatch):
-    monkeypatch.setattr("pairnn.convert._check._LARGE", 10)
+    monkeypatch.setattr("pairnn.convert._complexify.check._LARGE", 10)
     real, x = Apply(lambda m, x: m.f(x, x, x)[0], f=nn.MultiheadAttention(4, 2)), torch.randn(3, 4)
     torch.testing.assert_close(complexify(real, x)(pairnn.from_real(x)), real(x))
-
-
-def test_the_first_argument_is_also_called_input():
-    class Masked(nn.Module):
-        def forward(self, x, mask=None):
-            return x if mask is None else x * mask
-
-    class Open(nn.Module):
-        def forward(self, pixel_values, **kwargs):
-            return pixel_values
-
-    model, z = complexify(Masked(), image(4, 3), readout=None), pairnn.randn(4, 3)
-    assert torch.equal(model(input=z), z)
-    assert torch.equal(model(x=z), z)
-    program = torch.export.export(model, (z,), dynamic_shapes={"input": {0: torch.export.Dim.AUTO}})
-    assert program.graph_signature.user_inputs == ("input",)
-    kept = complexify(Open(), image(4, 3)).forward
-    assert list(inspect.signature(kept).parameters) == ["pixel_values", "kwargs"]
 
 
 @pytest.mark.parametrize("mask_check", [True, False])

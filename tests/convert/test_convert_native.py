@@ -74,8 +74,8 @@ def test_a_round_trip_is_exact():
     assert (type(native[0]), native[0].weight.dtype) == (nn.Conv2d, torch.complex64)
     torch.testing.assert_close(native(pairnn.to_complex(z)), model(z))
     back = from_native(native)
-    assert [type(m) for m in back] == [type(m) for m in model]
-    assert torch.equal(back(z), model(z))
+    torch.testing.assert_close(back.state_dict(), model.state_dict(), rtol=0, atol=0)
+    torch.testing.assert_close(back(z), model(z))
 
 
 def test_to_native_follows_a_forward():

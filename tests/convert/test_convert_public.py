@@ -104,6 +104,7 @@ def test_a_language_model_generates():
     assert torch.equal(*results)
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="MONAI needs TorchScript")
 def test_a_monai_u_net_at_a_size_that_it_must_pad():
     from monai.networks.nets import BasicUNet
 

@@ -1,15 +1,18 @@
 """Each of `complexify`'s rules is the real operation, beyond the example too."""
 
 import copy
+import re
 
+import pinned_real
 import pytest
 import torch
 from real_models import Apply, assert_reproduces, image, varied
+from rule_samples import attend, each, gru, lstm, standard
 from torch import nn
 
 import pairnn
 from pairnn.convert import complexify
-from pairnn.convert._modules import _RULES
+from pairnn.convert._complexify.rules.layers import module_rules
 
 
 def ranked(name, *args, **kwargs):
@@ -70,8 +73,112 @@ def test_a_layer_rule_holds_beyond_the_example(layer, shape):
     assert model(pairnn.randn(*shape, dtype=torch.float64)).isfinite().all()
 
 
+def with_weights(layer, w, *inputs):
+    """For a layer that is linear in its input and in its weight: four real calls."""
+
+    def call(weight, x):
+        state = {"weight": weight, **({"bias": 0 * layer.bias} if "bias" in w else {})}
+        return torch.func.functional_call(layer, state, x)
+
+    (z,), (a, b) = inputs, (w["weight"].real, w["weight"].imag)
+    y = each(lambda x: call(a, x), z) + 1j * each(lambda x: call(b, x), z)
+    return y + w["bias"].view(-1, *[1] * (y.ndim - 2) * (a.ndim > 2)) if "bias" in w else y
+
+
+def norm(layer, w, z):
+    name, spatial = type(layer).__name__, tuple(range(2, z.ndim))
+    if name == "RMSNorm":
+        return z * w["weight"] / z.abs().square().mean(-1, True).sqrt()
+    if name == "LayerNorm":
+        return standard(z, (-2, -1)) * w["weight"] + w["bias"]
+    w = {key: x.view(-1, *[1] * len(spatial)) for key, x in w.items()}
+    if "running_mean" in w:
+        y = (z - w["running_mean"]) / (w["running_var"] + layer.eps).sqrt()
+    elif name == "GroupNorm":
+        y = standard(z.view(len(z), layer.num_groups, -1), 2).view_as(z)
+    else:
+        y = standard(z, spatial if "Instance" in name else (0, *spatial))
+    return y * w.get("weight", 1) + w.get("bias", 0)
+
+
+def recurrent(layer, w, z):
+    w_ih, w_hh, b_ih, b_hh = w.values()
+    h = c = z.new_zeros(z.shape[2], 3)
+    steps = []
+    for x in z[0]:
+        x, r = x @ w_ih.T + b_ih, h @ w_hh.T + b_hh
+        h, c = lstm(x + r, c) if len(w_ih) == 12 else (gru(x, r, h), c)
+        steps.append(h)
+    if isinstance(layer, nn.RNNBase):
+        return torch.stack(steps)
+    return steps[0] if len(w_ih) == 12 else steps[0][0]
+
+
+def attention(layer, w, z):
+    q, k, v = (z @ w["in_proj_weight"].T + w["in_proj_bias"]).chunk(3, -1)
+    k, v = (torch.cat((x, w[b].expand(2, 1, 4)), 1) for x, b in ((k, "bias_k"), (v, "bias_v")))
+    q, k, v = (x.unflatten(-1, (2, 2)).transpose(1, 2) for x in (q, k, v))
+    seen = [[0, 3], [0, 1, 3], [0, 1, 2, 3]]  # the mask is causal, and the bias comes last
+    y = torch.stack([attend(q[:, :, [i]], k[:, :, j], v[:, :, j]) for i, j in enumerate(seen)], 1)
+    return y.flatten(2) @ w["out_proj.weight"].T + w["out_proj.bias"]
+
+
+def of_each_part(layer, w, z):
+    if isinstance(layer, nn.PReLU):
+        slopes = w["weight"].view(-1, *[1] * (z.ndim - 2))
+        return each(torch.relu, z) - each(lambda x, a: a * torch.relu(-x), z, slopes)
+    gates = isinstance(layer, nn.Hardtanh) and layer.min_val > 0
+    return layer(z.real) + 0j if gates else each(layer, z)
+
+
+FORMULAS = {
+    r"Conv|^Linear": with_weights,
+    r"Norm": norm,
+    r"LSTM|GRU": recurrent,
+    r"Attention": attention,
+    r"[sS]igmoid|Softplus|Softmax": lambda layer, w, z: layer(z.real) + 0j,
+    r"Bilinear": lambda _, w, z: torch.einsum("...i,oij,...j->...o", z, w["weight"], z) + w["bias"],
+    r"Embedding": lambda layer, w, z: w["weight"][z.real.argmax(1)],
+    r"": of_each_part,
+}
+
+
+@pytest.mark.parametrize(("layer", "shape"), LAYERS, ids=[type(m).__name__ for m, _ in LAYERS])
+def test_a_layer_rule_is_its_formula_on_complex_input_with_complex_weights(layer, shape):
+    real = varied(copy.deepcopy(layer)).eval()
+    model, z = (
+        complexify(real, image(*shape), readout=None),
+        torch.view_as_complex(image(*shape, 2)),
+    )
+    weights, state = {}, model.state_dict()
+    for key, old in real.state_dict().items():
+        if (new := state[key]).ndim > old.ndim:
+            new[..., 1] = torch.randn_like(old) / 2
+        if old.is_floating_point():
+            is_pair = new.ndim > old.ndim
+            weights[key.removeprefix("layer.")] = torch.view_as_complex(new) if is_pair else new
+    real = getattr(real, "layer", real)
+    formula = next(f for key, f in FORMULAS.items() if re.search(key, type(real).__name__))
+    expected, actual = formula(real, weights, z), pairnn.to_complex(model(pairnn.from_complex(z)))
+    torch.testing.assert_close(actual[..., : expected.shape[-1]], expected)
+
+
+@pytest.mark.parametrize("mix_parts", [False, True])
+@pytest.mark.parametrize(("layer", "shape"), LAYERS, ids=[type(m).__name__ for m, _ in LAYERS])
+def test_a_layer_rule_keeps_an_infinity(layer, shape, mix_parts):
+    real, x = varied(nn.Sequential(copy.deepcopy(layer))).eval(), image(*shape)
+    model = complexify(real, x, readout=None, mix_parts=mix_parts)
+    x.view(-1)[0], x.view(-1)[-1] = torch.inf, -torch.inf
+    expected, actual = real(x.clone()), model(pairnn.from_real(x))
+    known = ~expected.isnan()
+    torch.testing.assert_close(actual[known], pairnn.from_real(expected[known]))
+
+
 def test_every_layer_rule_is_tested():
-    assert set(_RULES) <= {type(m) for layer, _ in LAYERS for m in layer.modules()}
+    """torchvision's layers are held to the first release, on complex input too."""
+    tested = {type(m) for layer, _ in LAYERS for m in layer.modules()}
+    pinned = " ".join(pinned_real.COMPOSITES)
+    assert [k for k in module_rules() if k not in tested and f".{k.__name__}(" not in pinned] == []
 
 
 EXPRESSIONS = """

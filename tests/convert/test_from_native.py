@@ -254,9 +254,10 @@ def test_ties_and_a_class_registry_survive():
 class Operator(nn.Module):
     """The other ways in which Python code reaches a parameter."""
 
-    def __init__(self):
+    def __init__(self, dtype=C):
         super().__init__()
-        self.weight, self.layer = nn.Parameter(torch.randn(2, 2, dtype=C)), nn.Linear(2, 2, dtype=C)
+        self.weight = nn.Parameter(torch.randn(2, 2, dtype=dtype))
+        self.layer = nn.Linear(2, 2, dtype=dtype)
         self.measure, self.listed = lambda z: z @ self.weight, [self.weight]
         self.unused = nn.Tanh()
         self.weight.register_hook(torch.triu)
@@ -285,7 +286,8 @@ class Operator(nn.Module):
 
 @pytest.mark.parametrize("with_example", [True, False])
 def test_closures_lists_hooks_and_type_tests_follow_the_copy(with_example):
-    native, z = Operator(), torch.randn(2, 2, dtype=C)
+    # Outputs reach 20, and the loss is their sine: in float32, rounding moves its gradient by 5e-5.
+    native, z = Operator(torch.complex128), torch.randn(2, 2, dtype=torch.complex128)
     native.register_forward_hook(lambda module, args, output: [output[0] * args[0]])
     native.layer.register_full_backward_hook(lambda module, into, out: None)
     model = from_native(native, z if with_example else None)

@@ -1,5 +1,8 @@
 """Converted models give the first release's answers, on complex input and with complex weights.
 
+A sum of squares is the exception: only a model from an older file keeps the sum of z^2, which
+`test_a_file_keeps_the_rules_that_it_was_made_with` in zoo/test_libraries.py holds it to.
+
 The release itself wrote tests/data/released.json. To add a case, have it write that too:
 
     git worktree add /tmp/released d181690

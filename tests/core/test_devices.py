@@ -11,7 +11,8 @@ import pairnn
 from pairnn import nn as pnn
 from pairnn._core import devices, layout
 from pairnn._core.trees import leaves
-from pairnn.convert import ConversionError, _check
+from pairnn.convert import ConversionError
+from pairnn.convert._complexify import check as _check
 from pairnn.nn.functional import _avg_pool, _conv
 from pairnn.testing import Record, _registry, _support, check, pair, sample, table
 

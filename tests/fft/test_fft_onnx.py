@@ -1,7 +1,6 @@
 """Every transform through plain `torch.onnx.export`, at a length that ONNX Runtime gets wrong."""
 
-from contextlib import nullcontext
-
+import numpy as np
 import pytest
 import torch
 
@@ -22,16 +21,15 @@ class Graph(torch.nn.Module):
         return self.function(x)
 
 
-def export_and_compare(function, shape, other_shape, route=nullcontext):
+def export_and_compare(function, shape, other_shape):
     """Axes on which the shapes differ are dynamic. Returns the graph's operator names."""
     axes = [i for i, (a, b) in enumerate(zip(shape, other_shape, strict=True)) if a != b]
-    with route():
-        model = torch.onnx.export(
-            Graph(function).eval(),
-            (torch.randn(shape),),
-            dynamic_shapes=(dict.fromkeys(axes, torch.export.Dim.DYNAMIC),),
-            verbose=False,
-        ).model_proto
+    model = torch.onnx.export(
+        Graph(function).eval(),
+        (torch.randn(shape),),
+        dynamic_shapes=(dict.fromkeys(axes, torch.export.Dim.DYNAMIC),),
+        verbose=False,
+    ).model_proto
     session = onnxruntime.InferenceSession(model.SerializeToString())
     for x in (torch.randn(other_shape), torch.zeros(other_shape)):
         for actual, expected in zip(session.run(None, {"x": x.numpy()}), function(x), strict=True):
@@ -40,11 +38,8 @@ def export_and_compare(function, shape, other_shape, route=nullcontext):
     return {node.op_type for node in model.graph.node}
 
 
-@pytest.mark.parametrize(
-    ("n", "route", "has_dft"),
-    [(320, nullcontext, False), (64, nullcontext, True), (64, pairnn.real_only, False)],
-)
-def test_transforms(n, route, has_dft):
+@pytest.mark.parametrize("n", [320, 64])
+def test_transforms(n):
     def transforms(x):
         signal = pairnn.real(x)
         return (
@@ -56,8 +51,7 @@ def test_transforms(n, route, has_dft):
             fft.hilbert(signal),
         )
 
-    operators = export_and_compare(transforms, (3, 4, n, 2), (5, 4, n, 2), route)
-    assert ("DFT" in operators) == has_dft
+    assert "DFT" not in export_and_compare(transforms, (3, 4, n, 2), (5, 4, n, 2))
 
 
 def test_transforms_of_a_dynamic_length():
@@ -69,20 +63,39 @@ def test_transforms_of_a_dynamic_length():
             fft.irfft(x[:, :-1], x.shape[1]),
             fft.fft(x, 32, centered=True),
             pnn.functional.spectral_pool1d(x, 32),
+            fft.ifft2(x, centered=True),
+            fft.fftshift(x[:, 1:]),
+            fft.ifftshift(x[:, 1:]),
         )
 
     assert "DFT" in export_and_compare(transforms, (4, 50, 2), (4, 16, 2))
+
+
+def test_a_dynamic_length_that_is_long_and_no_power_of_two():
+    export_and_compare(lambda x: (fft.fft(x), fft.rfft(x[..., 0])), (2, 50, 2), (2, 5999, 2))
+
+
+def test_real_bins_stay_real():
+    def ends(x, short):
+        spectra = [fft.rfft(x, n)[:, :: n // 2] for n in (72, 514)]
+        spectra.append(fft.fft(pairnn.from_real(x), 72)[:, ::36])
+        # An open length makes these DFT nodes.
+        spectra += [fft.rfft2(short)[::8, [0, 32]], fft.fft(pairnn.from_real(short))[:, [0, 32]]]
+        return pairnn.angle(torch.cat(spectra))
+
+    x, sizes = torch.randn(16, 514), ({1: torch.export.Dim.DYNAMIC},)
+    graph = Graph(lambda x: ends(x, x[:, 450:])).eval()
+    model = torch.onnx.export(graph, (x,), dynamic_shapes=sizes, verbose=False).model_proto
+    (phases,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x.numpy()})
+    assert set(phases.flat) == {0, np.float32(np.pi)}
 
 
 def test_a_length_with_a_large_prime_factor():
     assert "DFT" not in export_and_compare(lambda x: (fft.fft(x),), (3, 5999, 2), (4, 5999, 2))
 
 
-@pytest.mark.parametrize(
-    ("n_fft", "route", "has_dft"),
-    [(320, nullcontext, False), (64, nullcontext, True), (64, pairnn.real_only, False)],
-)
-def test_short_time_transforms_with_a_dynamic_length(n_fft, route, has_dft):
+@pytest.mark.parametrize("n_fft", [320, 64])
+def test_short_time_transforms_with_a_dynamic_length(n_fft):
     window = torch.hann_window(n_fft)
     forward, inverse = pnn.STFT(n_fft, window=window), pnn.ISTFT(n_fft, window=window)
 
@@ -90,4 +103,4 @@ def test_short_time_transforms_with_a_dynamic_length(n_fft, route, has_dft):
         spectrogram = forward(x)
         return spectrogram, inverse(spectrogram)
 
-    assert ("DFT" in export_and_compare(round_trip, (3, 1000), (2, 1700), route)) == has_dft
+    assert "DFT" not in export_and_compare(round_trip, (3, 1000), (2, 1700))

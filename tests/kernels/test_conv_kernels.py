@@ -1,77 +1,18 @@
 """Every algorithm of the convolutions, on every instruction set, against complex128."""
 
-from contextlib import contextmanager
-from typing import NamedTuple
-from unittest import mock
-
 import numpy as np
 import pytest
 import torch
+from convolutions import both_passes, complex128, forced, layer, layers
 from hypothesis import given
 from hypothesis import strategies as st
 from ways import seeded
 
-import pairnn
 import pairnn.nn.functional as F
-from pairnn._core import chunks
-from pairnn._kernels import conv, conv_composed_tiles, conv_plan, library
+from pairnn._kernels import conv_plan, library
 
 ALGORITHMS = ["conv_direct", "conv_depthwise", *conv_plan.TILED]
 variants = pytest.mark.parametrize("variant", library.variants)
-
-
-class Layer(NamedTuple):
-    sources: int  # in one group, as are the targets
-    targets: int
-    kernel: tuple
-    size: tuple
-    batch: int = 2
-    transposed: bool = False
-    options: tuple = ()
-
-    def tensors(self):
-        groups = dict(self.options).get("groups", 1)
-        rows, columns = (self.sources, self.targets)[:: 1 if self.transposed else -1]
-        shapes = (
-            (self.batch, groups * self.sources, *self.size),
-            (groups * rows, columns, *self.kernel),
-            (groups * self.targets,),
-        )
-        return [torch.randn(*shape, 2) for shape in shapes]
-
-    def __call__(self, x, weight, bias):
-        name = f"conv{'_transpose' * self.transposed}{len(self.size)}d"
-        return getattr(torch if x.is_complex() else F, name)(x, weight, bias, **dict(self.options))
-
-
-def layer(sources, targets, kernel, size, batch=2, transposed=False, **options):
-    return Layer(sources, targets, kernel, size, batch, transposed, tuple(options.items()))
-
-
-@st.composite
-def layers(draw, algorithm):
-    tiled = conv_plan.TILED.get(algorithm)
-    rank = draw(st.integers(tiled.rank if tiled else 1, 3))
-    channels = st.sampled_from([1, 2, 3, 7, 8, 10, 20, 33, 50, 70][: 6 if rank == 3 else None])
-    sources, targets = (1, 1) if algorithm == "conv_depthwise" else draw(st.tuples(*[channels] * 2))
-    groups = draw(
-        st.sampled_from([2, 3, 8, 11, 17] if algorithm == "conv_depthwise" else [1, 1, 2])
-    )
-    transposed, axes = draw(st.booleans()), []
-    for axis in range(rank):
-        plain = tiled and axis < rank - tiled.rank
-        taps = 1 if plain else draw(st.sampled_from(tiled.taps if tiled else range(1, 5)))
-        stride = 1 if tiled else draw(st.sampled_from([1, 1, 2, 3]))
-        dilation, padding = draw(st.sampled_from([1, 1, 2, 3])), draw(st.integers(0, 3))
-        extra = draw(st.integers(0, stride - 1))
-        reach = dilation * (taps - 1) - 2 * padding
-        least = max(1, 1 - reach // stride if transposed else 1 + reach)
-        size = least + draw(st.integers(0, (60, 12, 5)[rank - 1]))
-        axes.append((taps, size, stride, padding, dilation, extra))
-    kernel, size, stride, padding, dilation, extra = zip(*axes, strict=True)
-    options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
-    options |= {"output_padding": extra} if transposed else {}
-    return layer(sources, targets, kernel, size, draw(st.integers(1, 3)), transposed, **options)
 
 
 def mostly_empty(x):
@@ -92,31 +33,6 @@ DATA = {
     "k-space": k_space,
     "optical": lambda x: x * 1e12,
 }
-
-
-@contextmanager
-def forced(algorithm, variant, threads=1):
-    """Yields the names of the kernels that run."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads)
-    conv_plan.plan.cache_clear()
-    try:
-        choose = mock.patch.object(conv_plan, "choose", return_value=algorithm)
-        with choose, library.variant(variant), library.watch() as names:
-            yield names
-    finally:
-        conv_plan.plan.cache_clear()
-        torch.set_num_threads(before)
-
-
-def both_passes(function, tensors, grad, wanted):
-    tensors = [x.detach().requires_grad_(w) for x, w in zip(tensors, wanted, strict=True)]
-    output = function(*tensors)
-    return [output, *torch.autograd.grad(output, [x for x in tensors if x.requires_grad], grad)]
-
-
-def complex128(x):
-    return torch.view_as_complex(x.double().contiguous())
 
 
 def assert_agrees(function, tensors, shape_grad=lambda g: g, wanted=(True,) * 3, tolerance=1e-5):
@@ -217,52 +133,6 @@ def test_an_input_past_two_to_the_31_floats(algorithm, function):
         (d_weight, torch.autograd.grad(expected, exact, expected)[0]),
     ):
         assert (complex128(ours) - theirs).norm() <= 1e-5 * theirs.norm()
-
-
-@pytest.fixture
-def composed(monkeypatch):
-    """Winograd in torch calls, for layers of any width."""
-    monkeypatch.setattr(conv, "suits_composed", lambda *_: True)
-    with pairnn.backend("composed"):
-        yield
-
-
-@pytest.mark.usefixtures("composed")
-@pytest.mark.parametrize("threads", [1, 2, 3])
-@pytest.mark.parametrize("tiles", [1, 5, 30])
-@pytest.mark.parametrize(("size", "padding"), [((13, 7), (2, 0)), ((16, 12), (0, 1)), ((8, 8), 1)])
-def test_composed_winograd_in_lanes_and_ragged_chunks(size, padding, tiles, threads, monkeypatch):
-    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
-    monkeypatch.setattr(chunks, "CHUNK_BYTES", 1)
-    monkeypatch.setattr(conv_composed_tiles, "LEAST_TILES", tiles)
-    function = layer(3, 2, (3, 3), size, 18, padding=padding)
-    assert_agrees(function, [x.double() for x in function.tensors()], tolerance=1e-12)
-
-
-@pytest.mark.usefixtures("composed")
-@pytest.mark.parametrize("wanted", [(True,) * 3, *map(tuple, torch.eye(3).bool().tolist())])
-@pytest.mark.parametrize("kind", DATA)
-def test_composed_winograd_on_each_kind_of_data(kind, wanted):
-    function = layer(3, 4, (3, 3), (13, 11), padding=(1, 2))
-    x, weight, bias = function.tensors()
-    shape_grad = DATA["noise" if kind == "large offset" else kind]
-    assert_agrees(function, (DATA[kind](x), weight, 0 * bias), shape_grad, wanted)
-
-
-@variants
-@pytest.mark.parametrize("algorithm", conv_plan.TILED)
-@pytest.mark.parametrize("poisoned", range(3), ids=["input", "weight", "bias"])
-def test_nan_shows_wherever_it_does_in_the_sum(algorithm, variant, poisoned):
-    rank = conv_plan.TILED[algorithm].rank
-    function = layer(3, 3, (3,) * rank, (9,) * rank)
-    tensors = function.tensors()
-    tensors[poisoned].view(-1)[4] = torch.nan
-    with forced(algorithm, variant):
-        shown = function(*tensors).isnan().any(-1)
-    with pairnn.backend("formula"):
-        expected = function(*tensors).isnan().any(-1)
-    assert expected.any()
-    assert shown[expected].all()
 
 
 @variants

@@ -6,11 +6,12 @@ from functools import partial
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils import prune
 from torch.utils import checkpoint
 
 import pairnn
 import pairnn.nn as pnn
-from pairnn._kernels import conv_composed, library
+from pairnn._kernels import library
 
 compiled = pytest.mark.skipif(not library.variants, reason=f"no kernels: {library.missing}")
 backends = pytest.mark.parametrize("backend", ["cpu", "composed"])
@@ -74,20 +75,6 @@ def test_the_choice(layer, size, algorithm):
             layer(x)
         torch.func.vmap(layer)(x)
     assert names == [algorithm] * 2
-
-
-def test_wide_layers_take_the_composed_winograd_without_kernels(monkeypatch):
-    calls, winograd = [], conv_composed._winograd
-    monkeypatch.setattr(library, "variants", ())
-    monkeypatch.setattr(conv_composed, "_winograd", lambda *a: calls.append(a) or winograd(*a))
-    x = torch.randn(1, 64, 24, 24, 2)
-    pnn.Conv2d(64, 8, 3)(x)
-    pnn.Conv2d(64, 64, 3, stride=2)(x)
-    with pairnn.real_only():
-        pnn.Conv2d(64, 64, 3)(x)
-    assert not calls
-    pnn.Conv2d(64, 64, 3)(x)
-    assert len(calls) == 1
 
 
 @backends
@@ -212,6 +199,7 @@ def trained(conv, size):
         (partial(pnn.ConvTranspose2d, 4, 6, 3, 2, 1, 1, groups=2), (3, 2)),
     ],
 )
+@pytest.mark.filterwarnings("ignore:Using padding=.same. with even kernel")  # torch's own
 def test_a_fused_layer_takes_the_algorithm_of_its_convolution(make, size, backend):
     model, x = trained(make(), size)
     fused = pnn.utils.fuse_conv_bn(*model)
@@ -225,17 +213,36 @@ def test_a_fused_layer_takes_the_algorithm_of_its_convolution(make, size, backen
     assert_near(ours, [expected, expected[0]])
 
 
-@pytest.mark.parametrize("change", ["load", "data", "not complex"])
-def test_a_fused_layer_follows_its_stored_weight(change):
+WRITES = {
+    "load": lambda conv, other: conv.load_state_dict(other.state_dict()),
+    "data": lambda conv, other: conv.weight.data.copy_(other.weight),
+    "new data": lambda conv, other: setattr(conv.weight, "data", other.weight.contiguous()),
+    "later channels": lambda conv, _: conv.weight.data[:, 2:].zero_(),
+    "numpy": lambda conv, _: conv.weight.numpy()[6:, 4:, 2, 2].fill(0),
+    "not complex": lambda conv, _: conv.weight.data[3, 2, 1, 1].add_(1),
+    "pruned": lambda conv, _: prune.identity(conv, "weight").weight_orig.mul_(2),
+    "bias": lambda conv, _: conv.bias.data.add_(1),
+}
+
+
+@pytest.mark.parametrize("write", WRITES)
+def test_a_fused_layer_follows_its_stored_weight(write):
     (first, x), (second, _) = (trained(pnn.Conv2d(3, 4, 3), (8, 8)) for _ in range(2))
     fused, other = (pnn.utils.fuse_conv_bn(*model) for model in (first, second))
     fused(x)
-    if change == "load":
-        fused.load_state_dict(other.state_dict())
-    elif change == "data":
-        fused.conv.weight.data.copy_(other.conv.weight)
-    else:
-        fused.conv.weight[3, 2, 1, 1] += 1
-    rows = x.movedim(-1, 2).flatten(1, 2).double()
-    expected = torch.conv2d(rows, fused.conv.weight.double(), fused.conv.bias.double())
-    assert_near([fused(x).movedim(-1, 2).flatten(1, 2)], [expected])
+    WRITES[write](fused.conv, other.conv)
+    assert_is_its_real_convolution(fused, x)
+
+
+def assert_is_its_real_convolution(fused, x):
+    ours = fused(x).movedim(-1, 2).flatten(1, 2)
+    assert_near([ours], [fused.conv(x.movedim(-1, 2).flatten(1, 2))])
+
+
+def test_a_fused_layer_sees_a_small_write_beside_a_large_weight():
+    model, x = trained(pnn.Conv2d(3, 4, 3), (8, 8))
+    fused = pnn.utils.fuse_conv_bn(*model)
+    fused.conv.weight[:, :2] *= 1e8
+    x[:, 0] = 0
+    fused.conv.weight.data[2:4, 2, 1, 1] += 1
+    assert_is_its_real_convolution(fused, x)

@@ -1,8 +1,10 @@
 """The compiled kernels' machinery: building, loading, threads, and the way into torch."""
 
+import re
 import shutil
 import subprocess
 import sys
+import warnings
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -32,7 +34,7 @@ def work():
     return pnn.Conv2d(8, 8, 3).requires_grad_(False), torch.randn(4, 2, 8, 40, 40, 2)
 
 
-@pytest.mark.skipif(not shutil.which("c++"), reason="no compiler")
+@pytest.mark.skipif(not (build.WINDOWS or shutil.which("c++")), reason="no compiler")
 def test_the_kernels_are_built_where_there_is_a_compiler():
     """Otherwise their tests would all be skipped. Run `make kernels`."""
     assert library.missing is None
@@ -41,12 +43,48 @@ def test_the_kernels_are_built_where_there_is_a_compiler():
 def test_an_install_without_kernels_says_why(tmp_path):
     loaded, reason = library._load(tmp_path)
     assert not loaded
-    assert "Install g++" in reason
+    assert "not built" in reason
+
+
+def test_the_first_large_convolution_says_that_the_kernels_are_missing(tmp_path, monkeypatch):
+    monkeypatch.setattr(library, "missing", library._load(tmp_path)[1])
+    library.mention_absence.cache_clear()
+    layer, large = pnn.Conv1d(16, 16, 1), torch.ones(1, 16, 4096, 2)
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        layer(large[:, :, :8])
+        assert said == []
+        layer(large), layer(large)
+    assert len(said) == 1
+    assert re.search("three times slower.*nstall pairnn again", str(said[0].message))
+
+
+def test_a_compiler_is_found_under_any_usual_name(tmp_path, monkeypatch):
+    monkeypatch.delenv("CXX", raising=False)
+    monkeypatch.setattr(build, "WINDOWS", False)
+    monkeypatch.setattr(shutil, "which", {"clang++": "/bin/clang++"}.get)
+    assert build.compiler() == ["/bin/clang++"]
+    monkeypatch.setattr(shutil, "which", {}.get)
+    with pytest.raises(FileNotFoundError, match="Install g"):
+        build.compiler()
+
+
+def test_a_windows_path_keeps_its_backslashes_and_spaces(monkeypatch):
+    path = r"C:\Program Files\LLVM\bin\clang++.exe"
+    monkeypatch.setattr(build, "WINDOWS", True)
+    monkeypatch.setattr(shutil, "which", {path: path}.get)
+    monkeypatch.setenv("CXX", path)
+    assert build.compiler() == [path]
+    monkeypatch.setenv("CXX", rf'"{path}" -IC:\include')
+    assert build.compiler() == [path, r"-IC:\include"]
 
 
 @pytest.mark.parametrize(
     ("name", "reason"),
-    [("portable-0123456789ab.so", "other sources"), (build.library_name("portable"), "not load")],
+    [
+        (f"portable-0123456789ab{build.SUFFIX}", "other sources"),
+        (build.library_name("portable"), "not load"),
+    ],
 )
 def test_a_stale_or_broken_library_is_not_used(name, reason, tmp_path):
     (tmp_path / name).write_bytes(b"not a library")
@@ -143,9 +181,10 @@ def test_a_wheel_from_the_source_distribution(compiler, tmp_path, monkeypatch):
     for name in ("setup.py", "setup.cfg", "pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(root / name, source)
     monkeypatch.setenv("CXX", compiler)
+    monkeypatch.setenv("CXXFLAGS", "-O0")  # the packaging is under test, and this is quicker
     command = [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, source]
     subprocess.run(command, check=True, capture_output=True, cwd=tmp_path)
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+    with zipfile.ZipFile(next(tmp_path.glob("*-py3-none-*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
     code = (

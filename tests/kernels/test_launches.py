@@ -14,7 +14,7 @@ from benchmarks import launches
 pytestmark = [pytest.mark.triton, pytest.mark.usefixtures("on_triton")]
 CPU = torch.device("cpu")
 # A cell pays at every call for what a layer does once: the input's product and the weights' blocks.
-MISSED = {"GRUCell": 21, "LSTMCell": 21}
+MISSED = {"GRUCell": 21, "LSTMCell": 22}
 
 
 @pytest.mark.parametrize("way", ["triton", "autocast"])

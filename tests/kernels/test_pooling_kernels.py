@@ -119,22 +119,31 @@ def test_a_nan_wins_its_window(place):
 @pytest.mark.parametrize("dynamo", [False, True])
 @pytest.mark.slow
 def test_pools_that_onnx_lacks(dynamo, tmp_path):
+    import onnx
     import onnxruntime
 
     class Pools(torch.nn.Module):
         def forward(self, x):
+            fixed = x[:, :, :5, :5].reshape(2, 3, 5, 5, 2)
             return (
                 F.avg_pool2d(x, 3, 2, 1, divisor_override=5),
-                F.avg_pool2d(x, (3, 2), 3, 1, ceil_mode=True, divisor_override=2),
-                F.avg_pool2d(x, (3, 2), 3, 1, ceil_mode=True),
+                F.avg_pool2d(fixed, (3, 2), 3, 1, ceil_mode=True, divisor_override=2),
+                F.avg_pool2d(fixed, (3, 2), 3, 1, ceil_mode=True),
                 F.adaptive_avg_pool2d(x, (3, None)),
-                F.adaptive_max_pool2d(x, (3, 5)),
+                *F.adaptive_max_pool2d(x, (3, 5), return_indices=True),
+                F.adaptive_max_pool2d(x, (None, 1)),
+                F.max_pool2d(x, 2),
+                *F.max_pool2d(x, (3, 2), (2, 3), 1, (2, 1), ceil_mode=True, return_indices=True),
             )
 
-    x, path = torch.randn(2, 3, 8, 8, 2), str(tmp_path / "pools.onnx")
-    torch.onnx.export(Pools().eval(), (x,), path, input_names=["x"], dynamo=dynamo)
-    outputs = onnxruntime.InferenceSession(path).run(None, {"x": x.numpy()})
-    assert_close(tuple(map(torch.from_numpy, outputs)), Pools()(x))
+    x, path, axes = torch.randn(2, 3, 8, 8, 2), tmp_path / "pools.onnx", {2: "h", 3: "w"}
+    sizes = {"dynamic_shapes": (axes,)} if dynamo else {"dynamic_axes": {"x": axes}}
+    torch.onnx.export(Pools().eval(), (x,), str(path), input_names=["x"], dynamo=dynamo, **sizes)
+    assert "MaxPool" not in {node.op_type for node in onnx.load(path).graph.node}
+    session = onnxruntime.InferenceSession(path)
+    for other in (x, torch.randn(2, 3, 13, 6, 2), torch.randn(2, 3, 6, 19, 2).relu().sign()):
+        outputs = session.run(None, {"x": other.numpy()})  # the last has many equal magnitudes
+        assert_close(tuple(map(torch.from_numpy, outputs)), Pools()(other))
 
 
 @pytest.mark.slow

@@ -11,6 +11,8 @@ from ways import WAYS, forced
 
 from pairnn import _kernels
 from pairnn._kernels import library
+from pairnn.nn import BatchNorm2d, Conv2d
+from pairnn.nn.utils import fuse_conv_bn
 from pairnn.testing import applicable_checks, check, table
 from pairnn.testing._case import Case
 
@@ -41,6 +43,9 @@ def test_the_table_reaches_every_compiled_kernel():
     sources = "".join(path.read_text(encoding="utf-8") for path in FOLDER.glob("csrc/*.cpp"))
     with library.watch() as names:
         run_both_passes()
+        with torch.no_grad():  # a fused layer has no record
+            fused = fuse_conv_bn(Conv2d(8, 8, 3).eval(), BatchNorm2d(8).eval())
+            fused(fused(torch.randn(2, 8, 32, 32, 2)))
     assert set(names) == set(re.findall(r"^EXPORT\((\w+)\)", sources, re.MULTILINE))
 
 

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 import pairnn
 from pairnn._kernels.dispatch import kernel
-from pairnn._kernels.gpu import launch, launches, trial, use_triton
+from pairnn._kernels.gpu import attempt, launch, launches, launching, trial, use_triton
 
 triton = pytest.importorskip("triton")
 tl = triton.language
@@ -42,13 +42,18 @@ class Twice(torch.autograd.Function):
 
 
 def twice(x):
-    return Twice.apply(x) if use_triton("toy", x) else x + x
+    if use_triton("toy", x):
+        with attempt():
+            return Twice.apply(x)
+    return x + x
 
 
 @pytest.fixture
 def x(monkeypatch, device):
     monkeypatch.setitem(trial.FAMILIES, "toy", lambda sample: [(twice, sample(5, 2))])
     monkeypatch.setattr(trial, "_verdicts", {})
+    monkeypatch.setattr(launching, "_broken", set())
+    monkeypatch.setattr(launching, "lacks_tools", False)
     FACTOR.update(forward=2.0, backward=2.0)
     return torch.randn(3, 2, device=device)
 
@@ -77,6 +82,52 @@ def test_a_bad_kernel_warns_once_and_stays_off(x, name, factor):
         assert launched(twice, x) == 0
 
 
+def raising(error):
+    def start(*_, **__):
+        raise error
+
+    return start
+
+
+@pytest.mark.parametrize("tried", [False, True], ids=["on trial", "later"])
+@pytest.mark.parametrize(
+    "error",
+    [
+        torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 MiB"),
+        RuntimeError("Triton Error [CUDA]: out of memory"),
+        MemoryError(),
+    ],
+    ids=["torch", "triton", "host"],
+)
+def test_a_lack_of_memory_is_not_remembered(x, error, tried, monkeypatch):
+    if tried:
+        twice(x)
+    with monkeypatch.context() as patch:
+        patch.setattr(launching, "start", raising(error))
+        assert launched(twice, x) == 0
+    assert launched(twice, x) == (1 if tried else 3)
+
+
+def test_a_later_failure_costs_only_its_own_variant(x, monkeypatch):
+    twice(x), twice(x.half())
+    with monkeypatch.context() as patch:
+        patch.setattr(launching, "start", raising(RuntimeError("ptxas failed")))
+        with pytest.warns(RuntimeWarning, match="ptxas failed"):
+            twice(x)
+    assert [launched(twice, x), launched(twice, x.half())] == [0, 1]
+
+
+@pytest.mark.parametrize("tool", ["a C compiler", "Python.h"])
+def test_a_missing_tool_is_named_once_with_the_cure(x, tool, monkeypatch, tmp_path):
+    monkeypatch.setenv("CC", sys.executable if tool == "Python.h" else str(tmp_path / "cc"))
+    monkeypatch.setattr(launching.sysconfig, "get_path", lambda *_: str(tmp_path))
+    monkeypatch.setattr(launching, "start", raising(subprocess.CalledProcessError(1, "cc")))
+    with pytest.warns(RuntimeWarning, match=f"needs {tool}.*apt install") as caught:
+        assert not any([launched(twice, x), launched(twice, x.half()), use_triton("modrelu", x)])
+    assert len(caught) == 1
+    assert "report" not in str(caught[0].message)
+
+
 @pytest.mark.parametrize("name", ["auto", "cpu", "composed", "formula"])
 def test_other_back_ends(x, name):
     with pairnn.backend(name):
@@ -96,6 +147,20 @@ def test_the_first_use_may_be_under_the_compiler(x):
     assert [launched(compiled, x), launched(compiled, x)] == [3, 1]
 
 
-def test_importing_pairnn_does_not_import_triton():
-    code = "import sys, pairnn; sys.exit('triton' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)
+AFTER_THE_MAIN_THREAD = """
+import sys, threading, torch, pairnn
+assert "triton" not in sys.modules
+
+def work():
+    threading.main_thread().join()
+    with pairnn.backend("triton"):
+        print(pairnn.abs(torch.tensor([3.0, 4.0], device=sys.argv[1])).item())
+
+threading.Thread(target=work).start()
+"""
+
+
+def test_triton_is_imported_at_first_use_which_may_follow_the_main_thread(device):
+    command = [sys.executable, "-W", "error::RuntimeWarning", "-c", AFTER_THE_MAIN_THREAD]
+    done = subprocess.run([*command, str(device)], check=True, capture_output=True, text=True)
+    assert done.stdout == "5.0\n", done.stderr

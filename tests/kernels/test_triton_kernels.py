@@ -15,7 +15,8 @@ from ways import assert_every_way_agrees, channels_last
 
 import pairnn
 import pairnn.nn as pnn
-from pairnn._kernels.gpu import launches, trial
+from pairnn._kernels.gpu import launches, launching, trial
+from pairnn._kernels.norm_triton import triton_norm
 from pairnn.testing import applicable_checks, check, table
 
 tiles = pytest.importorskip("pairnn._kernels.gpu.tiles")
@@ -27,7 +28,7 @@ F, MODES = pnn.functional, hard_cases.MODES
 def large_tiles(monkeypatch):
     """The interpreter's time goes by the count of tiles."""
     if trial.INTERPRETED:
-        monkeypatch.setattr(tiles, "TILE", 2**16)
+        monkeypatch.setattr(tiles, "LANES", 2048)
         monkeypatch.setattr(tiles, "PROGRAMS", 1)
 
 
@@ -64,7 +65,6 @@ def cases(*tests, **overrides):
             norms.test_layer_and_rms_norm,
             hard_cases.test_instance_norm_tracks_the_average_sample,
             hard_cases.test_a_batch_that_is_not_finite_does_not_poison_the_statistics,
-            hard_cases.test_float16_running_statistics_saturate,
             hard_cases.test_crelu_is_the_two_layers_in_a_row,
             hard_cases.test_crelu_shows_nan_and_has_no_slope_at_zero,
             activations.test_any_shape_and_data,
@@ -118,6 +118,84 @@ def test_running_statistics(test, arguments, device):
     test(**arguments, device=device)
 
 
+def one_phase(count):
+    return 100 * torch.randn(count, 1) * torch.tensor([0.6, 0.8])
+
+
+def with_a_peak(x, place):
+    return x.index_fill(0, torch.tensor(place), 1e6)
+
+
+SETS = {
+    "one phase": one_phase,
+    "one phase, offset": lambda n: one_phase(n) + torch.tensor([1e4, -3e5]),
+    "growing": lambda n: torch.randn(n, 2) * torch.logspace(-20, 5, n)[:, None],
+    "unequal parts": lambda n: torch.randn(n, 2) * torch.tensor([1e8, 1e-8]),
+    "last bits": lambda n: 2**23 + torch.randint(3, (n, 2)).float(),
+    "peak first": lambda n: with_a_peak(torch.rand(n, 2), 0),
+    "huge": lambda n: 1e37 * torch.randn(n, 2),
+    "faint": lambda n: 1e-28 * torch.randn(n, 2),
+}
+
+
+@pytest.mark.parametrize("order", [torch.clone, channels_last])
+def test_moments_have_more_digits_than_float32(order, device, monkeypatch):
+    """The smaller eigenvalue is what whitening divides by, down to 2**-38 of the larger."""
+    monkeypatch.setattr(tiles, "PROGRAMS", 2)
+    x = torch.stack([make(1500) for make in SETS.values()])
+    options = [4, 0, 0, int(order is channels_last), 0, 1]
+    saved = triton_norm(order(x[None]).to(device), None, None, None, None, options, 1e-5)[3].cpu()
+    terms = saved[:4].view(torch.float32).reshape(4, 2, -1)[:2].double()
+    for c, (name, values) in enumerate(zip(SETS, x.double(), strict=True)):
+        exact, (rr, ri, ii) = values.T.cov(correction=0), saved[4:7, 0, c]
+        spread = exact.diagonal().sqrt()
+        assert ((terms[..., c].sum(0) - values.mean(0)).abs() < 3e-8 * spread).all(), name
+        assert_close(torch.stack((rr, ii)), exact.diagonal(), rtol=3e-8, atol=0, msg=name)
+        rest, expected = 1 - ri / rr * ri / ii, 1 - (exact[0, 1] / spread.prod()) ** 2
+        assert abs(rest - expected) < 2**-45 + 1e-7 * expected.sqrt(), name
+
+
+@pytest.mark.usefixtures("borrowed")
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("kind", [pnn.BatchNorm1d, pnn.InstanceNorm1d])
+def test_a_half_precision_norm_keeps_and_uses_float32_statistics(kind, dtype):
+    exact = kind(2, momentum=0.9, affine=True, track_running_stats=True)
+    layer, x = copy.deepcopy(exact).to(dtype), (3000 * torch.randn(4, 2, 16, 2) + 500).to(dtype)
+    layer(x), exact.double()(x.double())
+    for name in ("running_mean", "running_var"):
+        assert_close(getattr(layer, name), getattr(exact, name).float(), rtol=1e-5, atol=0)
+    with launches() as names:
+        y = layer.eval()(x)
+    assert names == ["given_statistics", "normalise"]
+    assert_close(y, exact.eval()(x.double()).to(dtype))
+
+
+def test_half_precision_statistics_given_to_the_function_saturate(device):
+    mean, variance = torch.zeros(2, 2, device=device).half(), torch.ones(2, device=device).half()
+    x = 3000 * torch.randn(8, 2, 2, device=device)
+    with launches() as names:
+        F.batch_norm(x, mean, variance, training=True, mode="circular")
+    assert names[-1] == "_update"
+    assert (variance == 65504).all()
+
+
+@pytest.mark.parametrize("order", [torch.clone, channels_last])
+@pytest.mark.parametrize("taps", [4, 700], ids=["walked", "shared out"])
+def test_a_pool_ranks_as_float64_does(taps, order, device):
+    """On a circle, magnitudes differ only by the rounding of their parts."""
+    radii = torch.tensor([1, 2**0.5, 2, 1e-42, 1e-38, 3e38, 1, 1])[:, None].expand(-1, 1400)
+    x = pairnn.polar(radii, 7 * torch.rand(8, 1400))[None]
+    x[0, 5] = torch.tensor([[3.0, 4], [5, 0], [0, -5], [-4, 3]]).repeat(350, 1) * 2.0**125
+    x[0, 6, [1, 2, 690], 0], x[0, 7, [1, 3, 600], 1] = torch.inf, torch.nan
+    expected = torch.max_pool1d_with_indices(x.double().square().sum(-1), taps)[1]
+    with launches() as names:
+        y, indices = F.max_pool1d(order(x).to(device), taps, return_indices=True)
+    assert names[-1] == ("_max_pool" if taps == 4 else "_choose")
+    assert torch.equal(indices.cpu(), expected)
+    winners = x.take_along_dim(expected[..., None], 2)
+    assert_close(y.cpu(), winners, rtol=0, atol=0, equal_nan=True)
+
+
 @pytest.mark.usefixtures("borrowed")
 @pytest.mark.parametrize("scale", [1e-30, 1e-6, 0.01, 0.059, 0.061, 1, 30, 1e30])
 @pytest.mark.parametrize("name", ["siglog", "ratio_mask"])
@@ -158,6 +236,7 @@ LAYERS = {
         for f in (pairnn.abs, pairnn.sgn, F.cardioid, F.siglog, F.ratio_mask, F.zrelu)
     },
     "max": lambda: pnn.MaxPool2d(3, 2, 1),
+    "large max": lambda: pnn.MaxPool2d((4, 5), 4, 2, (2, 1), ceil_mode=True),
     "adaptive max": lambda: pnn.AdaptiveMaxPool2d((1, 1)),
 }
 NORMS = "batch", "instance", "group", "layer", "rms"
@@ -205,13 +284,49 @@ def test_launches(name, last, device):
 @pytest.mark.parametrize("name", LAYERS)
 @pytest.mark.parametrize("order", [torch.clone, channels_last])
 def test_several_programs_with_several_tiles_each(name, order, device, monkeypatch):
-    monkeypatch.setattr(tiles, "TILE", 32 if "max" in name else 128)
+    monkeypatch.setattr(tiles, "LANES", 8 if "max" in name else 16)
     monkeypatch.setattr(tiles, "PROGRAMS", 5)
     layer, x = norms.perturbed(LAYERS[name]()), order(torch.randn(3, 6, 7, 9, 2) + 1)
     exact = copy.deepcopy(layer).double()
     actual = *both_passes(layer.to(device), x.to(device)), *layer.buffers()
     expected = *both_passes(exact, x.detach().double()), *exact.buffers()
     assert_close(actual, expected, check_dtype=False, check_device=False, atol=1e-4, rtol=1e-5)
+
+
+STOPPED = {
+    **{name: LAYERS[name] for name in ("batch whiten", "layer", "modrelu", "cprelu", "abs", "max")},
+    "conv": lambda: pnn.Conv2d(6, 2, 3),
+    "gru": lambda: torch.nn.Sequential(pnn.Flatten(0, 2), pnn.GRUCell(9, 3)),
+}
+
+
+@pytest.mark.usefixtures("large_tiles")
+@pytest.mark.parametrize("name", STOPPED)
+def test_any_kernel_may_fail_to_compile_after_the_trials(name, device, monkeypatch):
+    layer, x = STOPPED[name]().to(device), torch.randn(1, 6, 7, 9, 2, device=device)
+    exact, real_start, refused = copy.deepcopy(layer).double(), launching.start, []
+    expected = *both_passes(exact, x.double()), *exact.buffers()
+    both_passes(copy.deepcopy(layer), x)
+    with launches() as names:
+        both_passes(copy.deepcopy(layer), x)
+
+    def start(kernel, *args, **options):
+        if kernel.__name__ == broken:
+            refused.append(broken)
+            raise RuntimeError("ptxas failed")
+        real_start(kernel, *args, **options)
+
+    monkeypatch.setattr(launching, "start", start)
+    for broken in dict.fromkeys(names):
+        monkeypatch.setattr(launching, "_broken", set())
+        twin = copy.deepcopy(layer)
+        with pytest.warns(RuntimeWarning, match=f"kernel {broken} could not be compiled"):
+            actual = *both_passes(twin, x), *twin.buffers()
+        assert_close(actual, expected, check_dtype=False, atol=1e-4, rtol=1e-4)
+    refused.clear()
+    both_passes(layer, x)  # with no second warning
+    assert names
+    assert not refused
 
 
 @pytest.mark.parametrize("name", ["batch whiten", "batch eval", "layer", "modrelu", "abs", "max"])

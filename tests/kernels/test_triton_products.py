@@ -106,3 +106,13 @@ def test_results_may_be_changed_in_place(make, length, device):
         return [y.mul_(2 + k) for k, y in enumerate(leaves(layer(x)))]
 
     assert_as_in_float64(make(), torch.randn(length, 2, 3, 2), run, 1e-5, device)
+
+
+@each_layer
+def test_half_precision_weights_carry_a_float32_state(make, device):
+    def run(layer, x):
+        output, state = layer(x[2:], layer(x[:2])[1])
+        assert {s.dtype for s in leaves(state)} == {torch.promote_types(x.dtype, torch.float32)}
+        return output, state
+
+    assert_as_in_float64(make().half(), torch.randn(3, 2, 3, 2).half(), run, 4e-3, device)

@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from functools import partial
 
 import pytest
 import torch
@@ -88,6 +89,65 @@ def test_a_first_guess_is_used_and_loses_no_gradient(problem):
     assert_solves(cg(normal(maps, weight), b, exact, iterations=30), problem)
 
 
+@pytest.mark.parametrize("rtol", [None, 0.3])
+def test_a_few_steps_have_the_gradient_of_those_steps(rtol):
+    tensors = torch.randn(3, N, 2) / 2, torch.tensor(0.1), *torch.randn(2, N, 2)
+
+    def steps(maps, weight, b, x0):
+        return cg(normal(maps, weight), b, x0, iterations=3, rtol=rtol)
+
+    inputs = [x.double().requires_grad_() for x in tensors]
+    assert torch.autograd.gradcheck(steps, inputs, fast_mode=True, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(steps, inputs, fast_mode=True)
+
+
+def test_solved_and_unsolved_systems_share_a_batch():
+    gains = torch.tensor([[2.0, 2, 2], [1, 2, 5]]).double()[..., None]
+    b = (torch.randn(2, 3, 2) * torch.tensor([0, 1]).view(2, 1, 1)).double().requires_grad_()
+    assert torch.autograd.gradcheck(lambda b: cg(lambda x: gains * x, b, iterations=1, dim=1), b)
+
+
+def test_the_implicit_gradient_is_the_exact_solutions(problem):
+    maps, weight, b = problem
+    x0 = torch.randn_like(b, requires_grad=True)
+    x = cg(normal(maps, weight), b, x0, iterations=30, implicit=True)
+    assert torch.autograd.grad(x.sum(), x0, retain_graph=True, allow_unused=True) == (None,)
+    assert_solves(x, problem)
+
+
+@pytest.mark.parametrize("size", [0, 1e-5, 1])
+def test_torch_func_gives_a_solved_system_its_exact_gradient(size, problem):
+    maps, weight, b = scaled = [*problem[:2], size * problem[2]]
+    x, pull = torch.func.vjp(lambda m, w, b: cg(normal(m, w), b, iterations=30, dim=-1), *scaled)
+    grad, expected = torch.randn_like(x), solved(maps, weight, b)
+    wanted = torch.autograd.grad(expected, scaled, grad.cpu().double())
+    for ours, theirs in zip(pull(grad), wanted, strict=True):
+        assert (ours - theirs).norm() <= 1e-3 * (theirs.norm() if size else theirs.norm() + 1)
+
+
+TRANSFORMS = {
+    "jacrev": torch.func.jacrev,
+    "jacfwd": torch.func.jacfwd,
+    "hessian": torch.func.hessian,
+    "vmap of jacrev": lambda f: torch.vmap(torch.func.jacrev(f)),
+    "jacrev of vmap": lambda f: torch.func.jacrev(torch.vmap(f)),
+    "jacfwd of vmap": lambda f: torch.func.jacfwd(torch.vmap(f)),
+    "autograd of vmap": lambda f: partial(torch.autograd.functional.jacobian, torch.vmap(f)),
+}
+
+
+@pytest.mark.parametrize("name", TRANSFORMS)
+def test_zero_has_its_derivatives_under_torch_func(name):
+    def solve(b):
+        for gains in (2 + b.exp(), 3 + b):  # the operator's variable is rebound
+            b = cg(lambda x: gains * x, b, iterations=6)  # noqa: B023
+        return b
+
+    b, transform = torch.zeros(2, 1, 2).double(), TRANSFORMS[name]
+    b[1] = torch.randn(1, 2) / 2
+    assert_close(transform(solve)(b), transform(lambda b: b / (2 + b.exp()) / (3 + b))(b))
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_a_singular_system_stays_solved(dtype, device):
     """One coil and no regularisation: the operator is a projection, and one step is exact."""
@@ -140,11 +200,14 @@ def test_it_runs_inside_from_native():
     assert_near(x, torch.view_as_real(torch.linalg.solve(A.mH @ A + torch.eye(3), b)))
 
 
-def test_the_graph_does_not_grow_with_the_iterations(problem):
+def test_the_implicit_graph_does_not_grow_with_the_iterations(problem):
     maps, weight, b = problem
 
     def nodes(iterations):
-        seen, pending = set(), [cg(normal(maps, weight), b, iterations=iterations).grad_fn]
+        seen, pending = (
+            set(),
+            [cg(normal(maps, weight), b, iterations=iterations, implicit=True).grad_fn],
+        )
         while pending:
             if (node := pending.pop()) is not None and node not in seen:
                 seen.add(node)
@@ -165,6 +228,7 @@ def test_the_graph_is_freed_with_the_result(problem):
     gc.disable()
     try:
         cg(operator, b)
+        cg(operator, b, implicit=True)
         assert not any(result() is not None for result in results)
     finally:
         gc.enable()

@@ -182,3 +182,46 @@ def test_a_principal_eigenvector_in_onnx_runtime():
     program = torch.onnx.export(Steering().eval(), (x,), dynamo=True, verbose=False)
     session = onnxruntime.InferenceSession(program.model_proto.SerializeToString())
     assert_near(torch.from_numpy(session.run(None, {"covariance": x.numpy()})[0]), v / v[0])
+
+
+@pytest.mark.parametrize("values", [[1, 1, 3, 4], [2, 2, 2, 2], [1, 1, 3, 3]])
+@pytest.mark.parametrize("turned", [False, True])
+@pytest.mark.parametrize("name", ["eigh", "svd"])
+def test_a_function_of_a_matrix_has_its_gradient_at_repeated_values(name, turned, values):
+    Q, G = torch.randn(2, 4, 4, dtype=torch.complex128)
+    Q = torch.linalg.qr(Q).Q if turned else torch.eye(4, dtype=Q.dtype)
+    start = (Q * torch.tensor(values) @ Q.mH).requires_grad_()
+
+    def gradient(inverse_and_trace):
+        inverse, trace = inverse_and_trace((start + start.mH) / 2)
+        return torch.autograd.grad((inverse * G).real.sum() + trace, start)[0]
+
+    def rebuilt(A):
+        if name == "eigh":
+            w, V = pairnn.linalg.eigh(A)
+            return V / w @ V.mH, w.sum()
+        U, S, Vh = pairnn.linalg.svd(A)
+        return Vh.mH / S @ U.mH, S.sum()
+
+    expected = gradient(lambda A: (torch.linalg.inv(A), A.trace().real))
+    torch.testing.assert_close(gradient(rebuilt), expected)
+
+
+@pytest.mark.parametrize("values", [[1e-4, 2e-4, 3e-4, 1], [1, 1.0001, 1.0002, 3]])
+@pytest.mark.parametrize("name", ["eigh", "svd"])
+def test_a_loss_on_close_values_does_not_turn_their_vectors(name, values):
+    Q, G = torch.randn(2, 4, 4, dtype=torch.complex128, generator=torch.Generator().manual_seed(0))
+    Q = torch.linalg.qr(Q).Q
+    A = (Q * torch.tensor(values) @ Q.mH).to(torch.complex64)
+
+    def gradient(linalg, A):
+        if name == "eigh":
+            w, V = linalg.eigh(A.requires_grad_())
+            noise = V[:, :3]
+        else:
+            V, w, _ = linalg.svd(A.requires_grad_())
+            noise = V[:, 1:]
+        return torch.autograd.grad((noise @ noise.mH * G).real.sum() + w.min(), A)[0].cdouble()
+
+    expected = gradient(torch.linalg, A.cdouble())
+    torch.testing.assert_close(gradient(pairnn.linalg, A), expected, atol=1e-2, rtol=0)

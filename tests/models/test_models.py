@@ -1,5 +1,6 @@
 """The reference networks learn, take the sizes that they promise, and work with the toolchain."""
 
+from contextlib import ExitStack
 from functools import partial
 
 import native_models as native
@@ -66,7 +67,19 @@ FNOS = [built(2, 1, (3, 2), 3, 1)(X), built(1, 2, (3,), 2, 2)(pair(BATCH, 1, 7))
 VITS = [built(2, 3, (8, 6), (4, 3), 8, 1, 2)(X), built(2, 3, (8, 6), 2, 4, 2, 2)(X)]
 SCALED = [built(2, 1, (2,), scaling=scaling)(X) for scaling in ("equivariant", "invariant")]
 REAL_FNOS = [built(2, 1, (3,), 3, 2, pair_input=False)(real(BATCH, 2, 7))]
+# Built in float32, the window would keep that precision in a float64 check.
+FRAMES = {"n_fft": 16, "hop_length": 4, "win_length": 12, "dtype": torch.float64}
+WAVE = real(BATCH, 42)
+DCCRNS = [built((2, 3), 3, **FRAMES)(WAVE), built((2,), 2, 1, **FRAMES)(WAVE).eval()]
+DCUNETS = [built([(2, (5, 3), 2), (3, 3, (2, 1))], **FRAMES)(WAVE)]
+CONDITIONED = [
+    built(2, 1, (3, 4), equivariant=True, condition_features=3)(X, real(BATCH, 3)),
+    built(2, 1, (2, 3), scaling="equivariant", condition_features=1)(X, real(BATCH, 1)),
+]
 RECORDS = [
+    Record("DCCRN", models.DCCRN, native.enhancer, DCCRNS, mixes_batch=True),
+    Record("DCUNet", models.DCUNet, native.enhancer, DCUNETS, mixes_batch=True),
+    Record("conditioned UNet", models.UNet, native.unet, CONDITIONED),
     Record("scaled UNet", models.UNet, native.unet, SCALED),
     Record("real FNO", models.FNO, native.real_fno, REAL_FNOS),
     Record("ResNet", models.ResNet, native.resnet, RESNETS, mixes_batch=True),
@@ -83,12 +96,20 @@ CHECKS = [
 ]
 
 
+@pytest.mark.filterwarnings("ignore:The tensor attributes .*_flat_weights")  # of torch's LSTM
+@pytest.mark.filterwarnings("ignore:The .grad attribute of a Tensor")  # as the exporter unrolls it
 @pytest.mark.parametrize("name", CHECKS)
 @pytest.mark.parametrize("record", RECORDS, ids=lambda record: record.name)
 def test_generic_checks(record, name, device):
     if name not in applicable_checks(record):
-        pytest.skip("a real field is no pair")
-    check(record, name, device=device, dtype=torch.float32)
+        pytest.skip("a real input is no pair")
+    with ExitStack() as stack:
+        if (record.name, name) == ("DCCRN", "func"):  # oneDNN's LSTM has no forward derivative
+            stack.callback(setattr, torch.backends.mkldnn, "enabled", torch.backends.mkldnn.enabled)
+            torch.backends.mkldnn.enabled = False
+        if (record.name, name) == ("DCCRN", "compile"):  # by default, an LSTM breaks the graph
+            stack.enter_context(torch._dynamo.config.patch(allow_rnn=True))
+        check(record, name, device=device, dtype=torch.float32)
 
 
 @pytest.mark.parametrize("record", RECORDS, ids=lambda record: record.name)
@@ -121,7 +142,13 @@ def test_inputs_of_the_wrong_shape_are_named():
 
 
 @pytest.mark.parametrize(
-    "make", [*(CLASSIFIERS | MAPS).values(), partial(MAPS["FNO"], pair_input=False)]
+    "make",
+    [
+        *(CLASSIFIERS | MAPS).values(),
+        partial(MAPS["FNO"], pair_input=False),
+        partial(MAPS["UNet"], equivariant=True, condition_features=2),
+        *(models.DCCRN, models.DCUNet),
+    ],
 )
 def test_device_and_dtype_reach_every_tensor(make):
     tensors = make(device="meta", dtype=torch.float64).state_dict().values()
@@ -142,6 +169,38 @@ def test_a_scaled_unet_treats_each_sample_alike_at_any_size(scaling, device):
     assert_close(*results, atol=1e-4, rtol=1e-4)
     with torch.autocast(device.type, torch.float16):
         assert_close((model(sizes * x) / gain).float(), results[0][0], atol=0.02, rtol=0.02)
+
+
+@pytest.mark.parametrize("scaling", [None, "equivariant"])
+def test_an_equivariant_unet_turns_with_its_input_whatever_its_weights(scaling, device):
+    model = models.UNet(2, 1, (3, 4), scaling=scaling, equivariant=True, condition_features=1)
+    for parameter in model.to(device).parameters():
+        parameter.data += 0.2 * torch.randn_like(parameter)
+    z = torch.randn(2, 2, 9, 8, dtype=torch.complex64, device=device).cumsum(2) + 2
+    level = torch.rand(2, 1, device=device)
+    turn = torch.exp(1j * torch.tensor([1.0, 4.0], device=device)).view(2, 1, 1, 1)
+    assert_close(model(turn * z, level), turn * model(z, level), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("equivariant", [False, True])
+def test_one_input_gives_the_output_that_the_condition_asks_for(equivariant):
+    model = models.UNet(1, 1, (8, 8), equivariant=equivariant, condition_features=1)
+    x, level = (
+        torch.randn(1, 1, 6, 6, 2).expand(3, -1, -1, -1, -1),
+        torch.tensor([[-1.0], [0], [2]]),
+    )
+    model.forward = partial(model.forward, condition=level)
+    assert fit(model, x, x * level.view(3, 1, 1, 1, 1), pnn.MSELoss()) < 0.02
+
+
+def test_a_condition_is_neither_ignored_nor_left_out():
+    x, model = torch.randn(2, 1, 4, 4, 2), models.UNet(1, 1, (2,), condition_features=3)
+    with pytest.raises(TypeError, match="condition_features"):
+        models.UNet(1, 1, (2,))(x, torch.ones(2, 3))
+    with pytest.raises(TypeError, match="`condition`"):
+        model(x)
+    with pytest.raises(ValueError, match=r"`condition`.*\(2, 3\)"):
+        model(x, torch.ones(3))
 
 
 def test_an_equivariant_unet_keeps_an_empty_slice_empty(device):

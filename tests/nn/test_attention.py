@@ -7,19 +7,23 @@ from torch.testing import assert_close
 
 import pairnn
 from pairnn import nn as pnn
+from pairnn._core import private
 from pairnn.nn import functional as F
 from pairnn.testing._toolchain import Kernels
 
 
 @pytest.mark.parametrize("batch", [(), (3,), (3, 2)])
 @pytest.mark.parametrize("options", [{}, {"is_causal": True}, {"attn_mask": torch.zeros(7)}])
-def test_the_fused_kernel_runs_on_views(batch, options):
+def test_the_fused_kernel_runs_on_views(batch, options, monkeypatch):
+    monkeypatch.setattr(private, "dispatch_mode_count", lambda: 0)  # as if nobody were watching
     q, k, v = torch.randn(3, *batch, 7, 4, 2)
     with Kernels() as kernels:
         out = F.scaled_dot_product_attention(q, k, v, **options)
     names = [name.split(".")[0] for name, _ in kernels.seen]
-    views = {"view", "unsqueeze", "select", "alias"}
-    assert [n for n in names if n not in views] == ["_scaled_dot_product_flash_attention_for_cpu"]
+    views = {"view", "unsqueeze", "select", "alias", "detach"}
+    looks_for_nan = ["sum", "_local_scalar_dense"] * 3 if options else []
+    fused = "_scaled_dot_product_flash_attention_for_cpu"
+    assert [n for n in names if n not in views] == [*looks_for_nan, fused]
     assert out.shape == q.shape
 
 

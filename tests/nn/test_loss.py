@@ -187,9 +187,24 @@ def test_ssim_of_a_raw_phantom_is_scikit_images(noise, device):
     assert losses.mean((1, 2)).tolist() == pytest.approx(expected, rel=1e-4)
 
 
+@pytest.mark.parametrize("offset", [0.0, -0.4])
+def test_ssim_of_real_images_with_a_range_for_each_sample(offset, device):
+    y = torch.from_numpy(shepp_logan_phantom()[::5, ::5]).float() + offset
+    y = torch.stack((y, 1e-4 * y.T))[:, None].to(device)
+    x, ranges = y + 0.1 * y.std((2, 3), keepdim=True) * torch.randn_like(y), [2.0, 3e-4]
+    loss = pnn.SSIMLoss(reduction="none", data_range=9.0, pair_input=False)
+    for losses, spans in (
+        (loss(x, y, data_range=y.new_tensor(ranges)), ranges),
+        (F.ssim_loss(x, y, reduction="none", pair_input=False), [1.0, 1e-4]),
+    ):
+        images = zip(x.cpu().double().numpy(), y.cpu().double().numpy(), spans, strict=True)
+        expected = [1 - structural_similarity(a[0], b[0], data_range=r) for a, b, r in images]
+        assert losses.mean((1, 2, 3)).tolist() == pytest.approx(expected, rel=1e-3)
+
+
 def test_ssim_refuses_small_images_and_a_range_for_each_column():
     x = torch.ones(7, 7, 7, 2)
     with pytest.raises(ValueError, match=r"window of 7.*\(7, 7, 6\)"):
         F.ssim_loss(x[:, :, 1:], x[:, :, 1:])
     with pytest.raises(ValueError, match=r"`data_range` must broadcast to the shape \(7, 1, 1\)"):
-        F.ssim_loss(x, x, data_range=torch.ones(7))
+        F.ssim_loss(x, x, data_range=torch.ones(1, 7))

@@ -150,11 +150,81 @@ def test_a_batch_that_is_not_finite_does_not_poison_the_statistics(mode, bad):
     assert all(buffer.isfinite().all() for buffer in layer.buffers())
 
 
-def test_float16_running_statistics_saturate():
-    layer = pnn.BatchNorm1d(2, momentum=1.0).half()
-    x = (1000 * torch.randn(64, 2, 2)).half()
-    layer(x)
-    assert layer.eval()(x).isfinite().all()
+HALVED = {
+    "cast": lambda build, dtype: build().to(dtype),
+    "built": lambda build, dtype: build(dtype=dtype),
+}
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("how", HALVED)
+@pytest.mark.parametrize(
+    "kind", [pnn.BatchNorm1d, pnn.InstanceNorm1d, pnn.MagnitudeBatchNorm1d, pnn.SyncBatchNorm]
+)
+@each_way
+def test_running_statistics_of_a_half_precision_norm_keep_moving(kind, how, dtype):
+    def build(**options):
+        return kind(2, momentum=0.002, track_running_stats=True, **options)
+
+    layer, exact = HALVED[how](build, dtype), build().double()
+    x = (3000 * torch.randn(4, 2, 16, 2) + 500).to(dtype)  # the variance is beyond float16
+    for _ in range(20):
+        layer(x), exact(x.double())
+    for name in ("running_mean", "running_var"):
+        assert_close(getattr(layer, name), getattr(exact, name).float(), rtol=2e-3, atol=0.1)
+    assert layer.eval()(x).dtype == dtype
+
+
+@pytest.mark.parametrize("assign", [False, True])
+def test_statistics_are_not_rounded_by_a_cast_and_load_from_half_precision(assign):
+    layer = pnn.BatchNorm1d(2)
+    layer(torch.randn(8, 2, 2))
+    mean = layer.running_mean.clone()
+    assert torch.equal(layer.bfloat16().running_mean, mean)
+    stored = {k: x.bfloat16() if x.ndim else x for k, x in layer.state_dict().items()}
+    layer.load_state_dict(stored, assign=assign)
+    assert_close(layer.running_mean, mean.bfloat16().float(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: pnn.BatchNorm1d(4),
+        lambda: pnn.GroupNorm(2, 4, mode="whiten"),
+        lambda: pnn.LayerNorm(64, mode="whiten"),
+    ],
+)
+@each_way
+def test_whitening_a_signal_of_one_phase_has_the_gradient_of_float64(build):
+    x, grad = 100 * torch.randn(8, 4, 64, 1) * torch.tensor([0.6, 0.8]), torch.randn(8, 4, 64, 2)
+
+    def slope(x):
+        return torch.autograd.grad(build().to(x.dtype)(x.requires_grad_()), x, grad.to(x.dtype))[0]
+
+    expected = slope(x.double())
+    assert (slope(x) - expected).norm() < 1e-4 * expected.norm()
+
+
+@pytest.mark.parametrize("std", [100, 1e4])
+@pytest.mark.parametrize("kind", ["batch", "layer"])
+@each_way
+def test_whitening_one_phase_at_any_scale_and_in_a_trace(kind, std):
+    x, grad = std * torch.randn(64, 1, 1) * torch.tensor([0.6, 0.8]), torch.randn(64, 1, 2)
+    norm = pnn.LayerNorm((64, 1), mode="whiten")
+    norm = pnn.BatchNorm1d(1, track_running_stats=False) if kind == "batch" else norm
+
+    def by_svd(x):  # it never forms the covariance
+        U, S, Vh = torch.linalg.svd((x - x.mean(0))[:, 0], full_matrices=False)
+        return (U * S * (2 * (S * S / 64 + 1e-5)).rsqrt() @ Vh)[:, None]
+
+    def error(function):
+        actual = torch.autograd.grad(function(x.requires_grad_()), x, grad)[0]
+        return (actual - expected).norm() / expected.norm()
+
+    expected = torch.func.vjp(by_svd, x.double())[1](grad.double())[0]
+    assert error(norm) < 1e-4
+    # In float32 alone, the error is that of moving the input by its last bit.
+    assert error(lambda x: torch.vmap(norm)(x[None])[0]) < 3e-6 * std
 
 
 def test_state_has_torchs_keys_and_the_documented_shapes():

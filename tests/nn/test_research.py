@@ -247,5 +247,5 @@ def test_holographic_attention_exports():
 
 
 def test_a_magnitude_norm_is_not_left_unsynchronised_in_silence():
-    with pytest.warns(UserWarning, match="MagnitudeBatchNorm1d has no synchronised form"):
+    with pytest.raises(TypeError, match="MagnitudeBatchNorm1d has no synchronised form"):
         pnn.SyncBatchNorm.convert_sync_batchnorm(torch.nn.Sequential(pnn.MagnitudeBatchNorm1d(2)))

@@ -1,5 +1,6 @@
 """What cannot stream is refused by name, even on an example of zeros."""
 
+import numpy as np
 import pytest
 import torch
 from streams import Net
@@ -19,7 +20,14 @@ def apply(x, layer):
     return layer(x)
 
 
+def silenced(x, layer):
+    y = x.clone()
+    y[..., x.shape[-1] * 3 // 4 :] = 0
+    return y
+
+
 REFUSED = [
+    (silenced, None, "share of the whole length"),
     (apply, nn.GroupNorm(1, 2), r"`group_norm` in layers.0 \(GroupNorm\) gives other values"),
     (apply, nn.BatchNorm1d(2, track_running_stats=False), "BatchNorm1d"),
     (apply, nn.InstanceNorm1d(2), "InstanceNorm1d"),
@@ -42,7 +50,10 @@ REFUSED = [
     (lambda x, m: x.roll(1, -1), None, "`roll`"),
     (lambda x, m: x.softmax(-1), None, "`softmax`"),
     (lambda x, m: torch.fft.fft(x).real, None, "`fft`"),
-    (lambda x, m: x + torch.arange(x.shape[-1]), None, "`arange`"),
+    (lambda x, m: x + torch.arange(x.shape[-1], 0, -1), None, "`arange`"),
+    (lambda x, m: x * torch.from_numpy(np.hanning(x.shape[-1])), None, "as by NumPy"),
+    (lambda x, m: torch.cat([x[..., -2:], x], -1), None, "`(cat|__getitem__)`"),
+    (lambda x, m: F.scaled_dot_product_attention(*[x.mT] * 3, is_causal=True), None, "a window"),
     (lambda x, m: x / x.shape[-1], None, "`div`"),
     (lambda x, m: x * x.shape[-1] ** -0.5, None, "`mul` .* length of the whole signal"),
     (lambda x, m: x + torch.randn_like(x), None, "`randn_like`"),
@@ -73,7 +84,7 @@ def test_a_refusal_leaves_no_hook_behind():
     ("model", "example", "error", "message"),
     [
         (nn.Dropout(), torch.zeros(1, 8), ValueError, r"Call model.eval\(\)"),
-        (nn.GRU(8, 2).eval(), torch.zeros(4, 8), TypeError, "must return one tensor"),
+        (lambda x: (x, "a"), torch.zeros(4, 8), TypeError, "must return a tensor"),
         (torch.relu, [1.0], TypeError, "float or complex tensor, but got list"),
         (torch.relu, torch.arange(8), TypeError, "but got torch.int64"),
         (torch.relu, torch.zeros(1, 0), ValueError, "some values"),

@@ -35,7 +35,7 @@ def chain(*layers):
         (5, {}, 1, 4),
         (7, {"padding": 1, "stride": 2}, 2, 2),
         (1, {"padding": 3}, 1, 0),
-        (3, {"padding": 1, "padding_mode": "reflect"}, 1, 3),
+        (3, {"padding": 1, "padding_mode": "reflect"}, 1, 1),
     ],
 )
 def test_convolutions(kernel, options, hop, latency):
@@ -243,7 +243,7 @@ HANN, HAMMING = torch.hann_window(16), torch.hamming_window(16)
         (5, {"window": HAMMING}, "constant", 13),
         (4, {"window": HAMMING}, "reflect", 16),
         (4, {"window": HAMMING}, "replicate", 12),
-        (4, {"window": HAMMING[2:14], "win_length": 12}, "reflect", 12),
+        (4, {"window": HAMMING[2:14], "win_length": 12}, "reflect", 10),
         (4, {"window": HAMMING, "center": False}, "reflect", 12),
         (8, {"window": HANN, "center": False}, "reflect", 8),
     ],

@@ -99,8 +99,8 @@ def test_bfloat16_keeps_a_small_imaginary_part(multiply):
 def test_autocast_takes_mixed_dtypes(device):
     x = pairnn.randn(3, 3)
     with torch.autocast(device.type, torch.bfloat16):
-        assert pairnn.matmul(x, x.bfloat16()).dtype == torch.bfloat16
-        assert pairnn.einsum("ij,jk", x.bfloat16(), x).dtype == torch.bfloat16
+        assert pairnn.matmul(x, x.bfloat16()).dtype == torch.float32
+        assert pairnn.einsum("ij,jk", x.bfloat16(), x).dtype == torch.float32
 
 
 @pytest.mark.parametrize(

@@ -52,12 +52,21 @@ def sync_batch_norm_equals_the_full_batch(device):
                 assert_close(ours, theirs, atol=1e-4, rtol=1e-4)
 
 
+def sync_batch_norm_whitens_one_phase():
+    torch.manual_seed(0)
+    x, grad = 100 * torch.randn(64, 2, 1) * torch.tensor([0.6, 0.8]), torch.randn(64, 2, 2)
+    whole, own = x.double().requires_grad_(), slice(distributed.get_rank(), None, 2)
+    pnn.BatchNorm1d(2).double()(whole).backward(grad.double())
+    pnn.SyncBatchNorm(2)(x.requires_grad_()[own]).backward(grad[own])
+    assert (x.grad - whole.grad)[own].norm() < 1e-4 * whole.grad.norm()
+
+
 def trains_as_one_process(wrap, device):
     def model_with_real_parameters():
         return network().append(pnn.Split(nn.Linear(3, 3))).to(device)
 
     whole = model_with_real_parameters()
-    inner = pnn.SyncBatchNorm.convert_sync_batchnorm(model_with_real_parameters())
+    inner = nn.SyncBatchNorm.convert_sync_batchnorm(model_with_real_parameters())
     parallel = wrap(inner)
     full, _, own = shards(3, device)
     for model, data, share in ((whole, full, 1), (parallel, own, 2)):  # the wrappers average
@@ -119,6 +128,8 @@ def worker(kind, rank, store):
     backend, timeout = "nccl" if kind == "cuda" else "gloo", datetime.timedelta(seconds=120)
     distributed.init_process_group(backend, f"file://{store}", timeout, world_size=2, rank=rank)
     sync_batch_norm_equals_the_full_batch(device)
+    if kind == "cpu":
+        sync_batch_norm_whitens_one_phase()
     trains_as_one_process(nn.parallel.DistributedDataParallel, device)
     trains_as_one_process(fully_sharded, device)
     a_native_model_trains_sharded(device)

@@ -1,4 +1,4 @@
-"""Every layer through `torch.jit.trace`, and through the ONNX exporter that is built on it."""
+"""Every layer through TorchScript's ONNX exporter, and its tracer where torch still offers that."""
 
 import io
 
@@ -22,6 +22,8 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore::FutureWarning"),
     pytest.mark.filterwarnings("ignore::UserWarning:torch.onnx"),
 ]
+
+needs_tracer = pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has none")
 
 LAYERS = [name for name in table() if name.startswith("nn.") or name.endswith("_channels")]
 WITH_FFT = [name for name in LAYERS if name.endswith("FT") or name.startswith("nn.Spectral")]
@@ -69,6 +71,7 @@ def exported(model, inputs, batch_axes):
     return run
 
 
+@needs_tracer
 @pytest.mark.parametrize("name", LAYERS)
 def test_trace(name):
     for case, inputs, larger in cases(name):
@@ -116,12 +119,14 @@ def test_a_quantised_product_rule(tmp_path):
     rnn = pnn.ProductRule(torch.nn.LSTM(8, 16), torch.nn.LSTM(8, 16)).eval()
     x, exact, small = torch.randn(10, 3, 8, 2), tmp_path / "exact.onnx", tmp_path / "small.onnx"
     torch.onnx.export(rnn, (x,), exact, input_names=["x"], dynamo=False)
-    quantize_dynamic(exact, small)
+    # With all 8 bits, the sums overflow on x86 processors without VNNI, and the result is 19% off.
+    quantize_dynamic(exact, small, reduce_range=True)
     assert small.read_bytes().count(b"DynamicQuantizeLSTM") == 2
     output = onnxruntime.InferenceSession(small).run(None, {"x": x.numpy()})[0]
     assert (torch.from_numpy(output) - rnn(x)[0]).norm() < 0.03 * rnn(x)[0].norm()
 
 
+@needs_tracer
 def test_a_traced_length():
     def round_trip(x):
         spectrogram = pairnn.stft(pairnn.imag(pairnn.fft.hilbert(x)), 16)

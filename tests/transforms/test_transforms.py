@@ -60,7 +60,7 @@ def test_label_maps_move_with_the_image_and_classes_stay(transform, device):
 def test_labels_that_do_not_lie_along_the_input_never_move(transform):
     x, one_hot = torch.randn(3, 16, 2), torch.eye(5).long()
     assert transform(x, one_hot[0])[1].tolist() == [1, 0, 0, 0, 0]
-    with pytest.raises(ValueError, match=r"\(5, 5\), which does not end in the input's \(16,\)"):
+    with pytest.raises(ValueError, match=r"cannot tell.*\(5, 5\).*kinds="):
         transform(x, one_hot)
     with pytest.raises(TypeError, match="Image"):
         transform(x, v1.functional.to_pil_image(torch.ones(3, 16)))
@@ -198,6 +198,8 @@ def test_what_is_no_pair_is_refused(transform):
         (lambda x: T.RandomCrop(4)(x, x[1:]), "one draw must fit"),
         (lambda x: T.RandomRotation(4)(x, x[1:]), "one draw must fit"),
         (lambda x: T.RandomPhaseRamp(4)(x, x[:1]), "one draw must fit"),
+        (lambda x: T.RandomFrequencyOffset(0.1)(x, x[:, 1:]), "one draw must fit"),
+        (lambda x: T.FourierResize(4)(x, x[1:]), "one draw must fit"),
         (lambda x: T.Normalize(dim=-1)(x, x[:1]), "does not fit a target"),
         (lambda x: T.RandomFlip(0.5), "`p=`"),
         (lambda x: T.RandomRotation(-5), "not negative"),

@@ -139,6 +139,79 @@ def test_calls_that_replace_a_tensors_memory():
     assert 0 < x.abs().max() <= 2**0.5
 
 
+WRITES = """
+    z.conj().imag.mul_(2)
+    z.mH.imag[1:] = 5
+    v = z.conj().imag; z += 1j; z.real = v.clone()
+    torch.add(z.real, 1, out=z.conj().imag)
+    z.conj().resolve_neg().add_(1j)
+    z.conj().uniform_(2, 2)
+    y = z.conj()[[1, 0]]; torch.view_as_real(y).add_(1); z.copy_(y)
+    y = z.mH.contiguous(); torch.view_as_real(y).add_(1); z.copy_(y.T)
+    y = z.conj().to(C); torch.view_as_real(y).add_(1); z.copy_(y)
+    of.imag(z.conj()).add_(1); of.real(z.conj()).mul_(2)
+    of.transpose(z.conj(), 0, 1)[0].add_(1j); of.chunk(z.conj(), 2)[1].mul_(1j)
+    init.constant_(z.conj(), 1j)
+    relu(z.conj())
+"""
+
+
+def relu_(z):
+    z.copy_(torch.complex(z.real.relu(), z.imag.relu()))
+
+
+@pytest.mark.parametrize("kind", ["view", "real_only", "bfloat16", "native", "inference"])
+def test_writes_through_a_conjugate_arrive_as_in_torch(kind):
+    block = {"real_only": pairnn.real_only, "inference": torch.inference_mode}.get(kind)
+    for code in map(str.strip, WRITES.strip().splitlines()):
+        x = torch.arange(12.0).view(2, 3, 2).to(torch.bfloat16 if kind == "bfloat16" else None)
+        expected = torch.view_as_complex(x.float().clone())
+        exec(code, NAMES | {"z": expected, "of": torch, "init": nn.init, "relu": relu_})
+        with (block or contextlib.nullcontext)():
+            z = torch.view_as_complex(x) if kind == "native" else pairnn.as_complex(x)
+            exec(code, NAMES | {"z": z, "of": pairnn, "init": pnn.init, "relu": pnn.CReLU(True)})
+        assert torch.equal(x.float(), torch.view_as_real(expected)), code
+
+
+def test_a_lazy_conjugate_has_no_real_view():
+    with pytest.raises(RuntimeError, match="resolve_conj"):
+        torch.view_as_real(pairnn.as_complex(pairnn.randn(3)).conj())
+
+
+class ThroughConjugate(nn.Module):
+    def forward(self, x):
+        x = x.clone()
+        part = pairnn.as_complex(x).conj().imag
+        x.mul_(2)
+        read = 3 * part
+        part[1:].add_(1)
+        return x + read[..., None]
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        lambda m, x: torch.vmap(m)(x[None])[0],
+        lambda m, x: torch.func.vjp(m, x)[0],
+        lambda m, x: torch.export.export(m, (x,), strict=False).module()(x),
+        pytest.param(lambda m, x: torch.compile(m)(x), marks=pytest.mark.slow),
+    ],
+    ids=["vmap", "vjp", "export", "inductor"],
+)
+def test_the_imaginary_part_of_a_conjugate_is_a_view_in_a_trace(run):
+    x = pairnn.randn(3)
+    expected = 2 * x - 6 * x[:, 1:]
+    expected[1:, 1] -= 1
+    assert_close(run(ThroughConjugate(), x), expected)
+
+
+def test_purely_imaginary_values_are_values():
+    pauli_y, t = torch.tensor([[0, -1j], [1j, 0]]), torch.rand(3, 2)
+    assert_close(pairnn.matmul(pauli_y, pauli_y), torch.eye(2) + 0j)
+    assert_close(pairnn.exp(1j * t), torch.complex(t.cos(), t.sin()))
+    assert_close(pairnn.fft.fft(1j * t), torch.fft.fft(1j * t))
+
+
 def test_mistakes_get_torchs_errors_and_change_nothing():
     x = torch.ones(3, 2)
     z = pairnn.as_complex(x)
@@ -211,6 +284,8 @@ def cube(z):
 
 
 def scripted(z):
+    if not hasattr(torch.jit, "script"):
+        pytest.skip("this torch has no TorchScript compiler")
     function = torch.jit.script(cube)
     with torch.jit.optimized_execution(False):  # its optimiser forgets to conjugate gradients
         return function(z)
@@ -264,7 +339,7 @@ def test_what_bypasses_torch_function_is_right_or_refused(name):
 
 def test_the_entry_points_are_put_back():
     def entry_points():
-        return vars(torch.autograd.Function)["apply"], vars(torch.jit.ScriptFunction)["__call__"]
+        return [dict(vars(owner)) for owner in (torch.autograd.Function, torch.utils.checkpoint)]
 
     before = entry_points()
     with pytest.raises(ZeroDivisionError):
@@ -322,12 +397,6 @@ def test_complex_input_is_refused_where_a_real_one_is_meant():
         pairnn.scale(pairnn.ones(3), pairnn.as_complex(pairnn.ones(3)))
 
 
-def test_the_wrong_product_on_a_pair_points_to_the_view():
-    with pytest.raises(TypeError, match="as_complex"):
-        pairnn.abs(pairnn.randn(3) * 1j)
-    assert pairnn.abs(torch.tensor([3 + 4j, 1j])).tolist() == [5, 1]
-
-
 class WithView(nn.Module):
     def __init__(self):
         super().__init__()
@@ -369,7 +438,7 @@ def test_a_view_may_be_given_to_compiled_code():
     assert_close(value_and_gradient(through(pairnn.as_complex, compiled), x), expected)
 
 
-@pytest.mark.sweep
+@pytest.mark.slow
 def test_torchs_own_operator_tests():
     # In a process of its own, since importing torch's tests changes its global settings.
     command = [sys.executable, "-m", "benchmarks.operators"]

@@ -1,11 +1,23 @@
 #include "conv.h"
 
+#include <atomic>
 #include <numeric>
 
 namespace convolution {
 
 namespace {
 constexpr Index COPY_GRAIN = 1 << 16;  // the floats that are worth a thread, to fill or to add
+}
+
+Convolution Convolution::gradient_alone() const {
+  Convolution plain = *this;
+  plain.target = nullptr;
+  if (transposed) {
+    plain.transposed = false, plain.adjoint = !adjoint;
+    std::swap(plain.source, plain.other), std::swap(plain.sources, plain.targets);
+    for (auto& axis : plain.axes) std::swap(axis.source, axis.target);
+  }
+  return plain;
 }
 
 Index Phase::count(const Shape& shape) {
@@ -48,14 +60,26 @@ Tap::Tap(const Phase& phase, Index number) : source(0), weight(phase.tap_offset)
 }
 
 Tiling::Tiling(const Phase& phase, Index batch, Index depth, Index height, Index width)
-    : phase(phase), outputs{depth, height, width}, batch_(batch) {
+    : phase(phase), outputs{depth, height, width}, count_(batch) {
   for (int a = 0; a < 3; a++) {
     interleaved_[a] = outputs[a] > 1 ? phase.axes[a].spacing : 1;
     counts_[a] = ceil_div(phase.axes[a].outputs, outputs[a] * interleaved_[a]) * interleaved_[a];
+    count_ *= counts_[a];
   }
 }
 
+Tiling::Tiling(const Phase& phase, const Index* chosen, Index count) : Tiling(phase, 1) {
+  chosen_ = chosen, count_ = count;
+}
+
 void Tiling::locate(Range range, Tile* tiles) const {
+  if (!chosen_) return locate_in_whole(range, tiles);
+  for (Index t = range.begin; t < range.end; t++) {
+    locate_in_whole({chosen_[t], chosen_[t] + 1}, tiles++);
+  }
+}
+
+void Tiling::locate_in_whole(Range range, Tile* tiles) const {
   // Moves a tile to its place along one axis, from the start of that axis.
   const auto place = [this](Tile tile, int a, Index index) {
     const Axis axis = phase.axes[a];
@@ -126,5 +150,17 @@ static void conv_bias_gradient(const float* grad, Index rows, Index floats, floa
   }
 }
 EXPORT(conv_bias_gradient)
+
+// Whether a weight is, bit for bit, the one that something was derived from.
+static void conv_same_weight(const float* weight, const float* copy, Index floats, bool* same) {
+  const Index tasks = task_count(floats, COPY_GRAIN);
+  std::atomic<bool> differs{false};
+  parallel(tasks, [&](Index task) {
+    const Range mine = share(floats, task, tasks);
+    if (std::memcmp(weight + mine.begin, copy + mine.begin, 4 * mine.size())) differs = true;
+  });
+  *same = !differs;
+}
+EXPORT(conv_same_weight)
 
 }  // namespace convolution

@@ -40,6 +40,12 @@ struct Shape {
   Index weight_floats() const { return 2 * groups * sources * targets * taps(); }
   Index source_pitch() const { return 2 * groups * sources; }
   Index target_pitch() const { return 2 * groups * targets; }
+  Index source_positions() const {
+    return batch * axes[0].source * axes[1].source * axes[2].source;
+  }
+  Index target_positions() const {
+    return batch * axes[0].target * axes[1].target * axes[2].target;
+  }
 
   // Where the taps that join two channels of a group start in the weight.
   Index filter(Index group, Index source, Index target) const {
@@ -56,6 +62,9 @@ struct Convolution : Shape {
   float* target;
   const float* other;
   float* d_weight;
+
+  // The problem that has the same `d_weight` and no target, and is not transposed.
+  Convolution gradient_alone() const;
 };
 
 // The function that Python calls, for an algorithm.
@@ -118,7 +127,9 @@ struct Tile {
 class Tiling {
  public:
   Tiling(const Phase& phase, Index batch, Index depth = 1, Index height = 1, Index width = 1);
-  Index count() const { return batch_ * counts_[0] * counts_[1] * counts_[2]; }
+  // The single outputs with these numbers alone.
+  Tiling(const Phase& phase, const Index* chosen, Index count);
+  Index count() const { return count_; }
   void locate(Range range, Tile* tiles) const;
 
   // Calls visit(tile) for each tile of the range.
@@ -136,7 +147,10 @@ class Tiling {
   const Index outputs[3];  // of a tile
 
  private:
-  Index batch_, counts_[3], interleaved_[3];
+  void locate_in_whole(Range range, Tile* tiles) const;
+
+  Index count_, counts_[3], interleaved_[3];
+  const Index* chosen_ = nullptr;
 };
 
 // What happens to one vector of target channels as it is stored: z * mix[0] + swap(z) * mix[1] +

@@ -2,7 +2,12 @@
 //
 // A tile is one output, and its row of V is its window, tap by tap and then channel by channel. So
 // the products are as deep as the whole window, even with a single source channel.
+#include "conv_direct.h"
+
+#include <cmath>
+
 #include "conv_products.h"
+#include "conv_terms.h"
 
 namespace convolution {
 
@@ -25,8 +30,8 @@ INLINE void for_each_row(const Part& part, Matrices matrix, const Visit& visit) 
 
 class Direct : public Algorithm {
  public:
-  Direct(const Convolution& conv, const Phase& phase)
-      : Algorithm(conv, Tiling(phase, conv.batch), 1, phase.taps() * conv.sources) {}
+  Direct(const Convolution& conv, const Tiling& tiling)
+      : Algorithm(conv, tiling, 1, tiling.phase.taps() * conv.sources) {}
 
   void input_transform(const Part& part, Matrices v) const override {
     // One stretch for each tap. Away from the padding, those that touch are joined.
@@ -127,10 +132,40 @@ class Direct : public Algorithm {
   }
 };
 
-void direct(const Convolution& conv) {
-  const Products products(Direct(conv, Phase(conv, 0)));
-  for (Index p = 0; p < Phase::count(conv); p++) products.run(Direct(conv, Phase(conv, p)));
+void sum_all(const Convolution& conv) {
+  const auto phase = [&](Index p) { return Direct(conv, Tiling(Phase(conv, p), conv.batch)); };
+  const Products products(phase(0));
+  for (Index p = 0; p < Phase::count(conv); p++) products.run(phase(p));
   products.finish();
+}
+
+// A transposed convolution has no padding, but its windows are filled up with zeros all the same.
+// Their products with NaN or infinity are no terms of the sum, and have to be taken out again.
+bool may_be_spoilt(const Convolution& conv, const float* weights) {
+  if (!conv.transposed || conv.taps() == 1) return false;
+  std::uint32_t lanes = 0;
+  for_each_vector(conv.weight_floats(), [&](Index f, Index count) LAMBDA {
+    lanes |= nonzero_lanes(load(weights + f, count) * 0);
+  });
+  return lanes;
+}
+
+void mend_borders(const Convolution& conv) {
+  if (!may_be_spoilt(conv, conv.weight)) return;
+  const auto lost = [](const Sum& sum) { return std::isnan(sum.real); };
+  for (Index p = 0; p < Phase::count(conv); p++) {
+    const Tiling outputs(Phase(conv, p), conv.batch);
+    outputs.for_each({0, outputs.count()}, [&](const Tile& tile) {
+      for (Index f = 0; f < conv.target_pitch() && !tile.interior; f += 2) {
+        float* target = conv.target + tile.target + f;
+        if (std::isfinite(target[0]) && std::isfinite(target[1])) continue;
+        Sum sum;
+        const Index position = tile.target / conv.target_pitch();
+        if (add_output_terms(conv, position, f / 2, conv.sources, sum, lost)) continue;
+        store(target, Epilogue(conv, f, 2)(Vec{float(sum.real), float(sum.imaginary)}), 2);
+      }
+    });
+  }
 }
 
 constexpr auto conv_direct = convolution_entry<direct>;
@@ -138,5 +173,36 @@ constexpr auto conv_direct = convolution_entry<direct>;
 }  // namespace
 
 EXPORT(conv_direct)
+
+void direct(const Convolution& conv) {
+  sum_all(conv);
+  if (conv.target) mend_borders(conv);
+  if (conv.other && may_be_spoilt(conv, conv.d_weight)) direct_gradient(conv);
+}
+
+void direct_outputs(const Convolution& whole, const Index* positions, Index count) {
+  Convolution conv = whole;
+  conv.other = conv.d_weight = nullptr;
+  const Scratch<Index> chosen(count);
+  for (Index p = 0; p < Phase::count(conv); p++) {
+    const Phase phase(conv, p);
+    Index found = 0;
+    for (Index i = 0; i < count; i++) {
+      const Place place(conv, positions[i]);
+      Index its_phase = 0, number = place.image;
+      for (int a = 0; a < 3; a++) {
+        const Index phases = conv.transposed ? conv.axes[a].stride : 1;
+        its_phase = its_phase * phases + place.index[a] % phases;
+        number = number * phase.axes[a].outputs + place.index[a] / phases;
+      }
+      if (its_phase == p) chosen[0][found++] = number;
+    }
+    const Direct algorithm(conv, Tiling(phase, chosen[0], found));
+    if (found) Products(algorithm).run(algorithm);
+  }
+  mend_borders(conv);
+}
+
+void direct_gradient(const Convolution& conv) { sum_all(conv.gradient_alone()); }
 
 }  // namespace convolution

@@ -85,6 +85,7 @@ struct Task {
   float *inputs, *outputs;
   float *filters, *d_filters;  // if the layout keeps none, both are the same single block
   float* d_weight;
+  Index row;  // of the grid
 
   // The next run's tiles, and the share of them that has been prefetched after `done` products.
   Tile upcoming[MOST_TILES] = {};
@@ -103,7 +104,7 @@ struct Task {
       upcoming_count = algorithm.points > 1 ? next.size() : 0, done = 0;
       if (upcoming_count) algorithm.tiling.locate(next, upcoming);
       for (Index group = 0; group < algorithm.conv.groups; group++) {
-        Part part{located, range.size(), group, {}, {}};
+        Part part{located, range.size(), group, {}, {}, row};
         for (Index d = 0; d < layout.depths.count; d++) {
           part.depth = layout.depths[d];
           algorithm.input_transform(part, layout.inputs.in(inputs, d));
@@ -189,7 +190,7 @@ void transform_all_filters(const Algorithm& algorithm, const Layout& layout, flo
     for (Index block = mine.begin; block < mine.end; block++) {
       const Index strip = block / layout.depths.count, depth = block % layout.depths.count;
       const Index group = strip / layout.columns.count, column = strip % layout.columns.count;
-      const Part part{nullptr, 0, group, layout.depths[depth], layout.columns[column]};
+      const Part part{nullptr, 0, group, layout.depths[depth], layout.columns[column], 0};
       algorithm.filter_transform(part, layout.filters.in(filters, block));
     }
   });
@@ -221,7 +222,8 @@ void Products::run(const Algorithm& algorithm) const {
          outputs[task],
          layout.keeps ? filters[0] : one_block[task],
          layout.keeps ? d_filters[row] : one_block[task],
-         gradients_[row]}
+         gradients_[row],
+         row}
         .run();
   });
 }

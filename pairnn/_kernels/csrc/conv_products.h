@@ -16,6 +16,7 @@ struct Part {
   Index count, group;
   Range depth;    // columns of V, and rows of U
   Range columns;  // target channels of the group
+  Index task;     // whose partial gradient it adds to
 };
 
 class Algorithm {
@@ -51,6 +52,7 @@ class Products {
   explicit Products(const Algorithm& typical);
   void run(const Algorithm& phase) const;
   void finish() const { gradients_.add_up(); }
+  Index gradient_tasks() const { return grid_.tile_tasks; }
 
   struct Grid {
     Index tile_tasks, column_tasks;

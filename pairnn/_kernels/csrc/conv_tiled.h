@@ -9,11 +9,15 @@
 //     scale(point)               that scale, which is cheaper to give to the filters
 //     evaluate<N>(g, u)          u = G g for N = TAPS, and A g for N = OUTPUTS
 //     evaluate_transposed<N>     the transposes of these
+//
+// The guard's levels take one more matrix product, after those of the points: of the tiles' mean
+// energies with the energies of the filters, or of the tiles of `other`.
 #pragma once
 
 #include "conv_box.h"
+#include "conv_direct.h"
+#include "conv_guard.h"
 #include "conv_products.h"
-#include "conv_zeros.h"
 
 namespace convolution {
 
@@ -75,14 +79,18 @@ INLINE void separable(const Read& read, const Write& write) {
 template <class Rule, int RANK>
 class Tiled : public Algorithm {
   static constexpr int POINTS = Rule::POINTS, TAPS = Rule::TAPS, OUTPUTS = Rule::OUTPUTS;
+  static constexpr int ENERGY = RANK == 1 ? POINTS : POINTS * POINTS * (RANK == 3 ? POINTS : 1);
 
  public:
   static void run(const Convolution& conv) {
-    const Tiled algorithm(conv, Phase(conv, 0));
+    if (Guard::doubts_all(conv)) return direct(conv);
+    Tiled algorithm(conv, Phase(conv, 0));
     const Products products(algorithm);
+    const Guard guard(conv, products.gradient_tasks());
+    algorithm.guard_ = &guard;
     products.run(algorithm);
     products.finish();
-    if (conv.other) clear_unreached_taps(conv, algorithm.tiling.phase);
+    guard.mend();
   }
 
   void input_transform(const Part& part, Matrices v) const override {
@@ -92,12 +100,15 @@ class Tiled : public Algorithm {
       const Box box = Box::of_source(tiling, part.tiles[t]);
       for (Index f = 0; f < floats; f += LANES) {
         float* row = v.at(0, t) + f;
+        Energy energy;
         separable<RANK, POINTS, POINTS, Rule::input>(
             [&](int z, int y, int x) LAMBDA {
-              return box.holds(z, y, x) ? load(source + (box.at(z, y, x) + f), floats - f) : Vec{};
+              if (!box.holds(z, y, x)) return Vec{};
+              return energy.add(x, load(source + (box.at(z, y, x) + f), floats - f));
             },
             [&](int z, int y, int x, Vec value)
                 LAMBDA { store(row + point(z, y, x) * v.step, value); });
+        store(row + ENERGY * v.step, energy.total() * (1.f / ENERGY));
       }
     }
   }
@@ -110,14 +121,17 @@ class Tiled : public Algorithm {
         const Epilogue epilogue(conv, offset + f, floats - f);
         const float* row = m.at(0, t) + f;
         float* target = conv.target + offset + f;
-        separable<RANK, POINTS, OUTPUTS, Rule::template evaluate_transposed<OUTPUTS>>(
-            [&](int z, int y, int x) LAMBDA { return load(row + point(z, y, x) * m.step); },
-            [&](int z, int y, int x, Vec value) LAMBDA {
-              if (box.holds(z, y, x)) store(target + box.at(z, y, x), epilogue(value), floats - f);
-            });
+        Extremes extremes;
+        for_each_output(box, row, m.step, [&](Index at, Vec value) LAMBDA {
+          store(target + at, epilogue(value), floats - f);
+          extremes.add(value);
+        });
+        const Vec levels = extremes.levels(load(row + ENERGY * m.step));
+        if (extremes.doubts(levels, floats - f)) {
+          check_outputs(part.tiles[t], row, m.step, levels, offset + f, floats - f);
+        }
       }
     }
-    clear_unreached_outputs(conv, tiling, part);
   }
 
   void other_transform(const Part& part, Matrices m) const override {
@@ -127,13 +141,15 @@ class Tiled : public Algorithm {
       const Box box = Box::of_target(tiling, part.tiles[t]);
       for (Index f = 0; f < floats; f += LANES) {
         float* row = m.at(0, t) + f;
+        Energy energy;
         separable<RANK, OUTPUTS, POINTS, Rule::template evaluate<OUTPUTS>>(
             [&](int z, int y, int x) LAMBDA {
               if (!box.holds(z, y, x)) return Vec{};
-              return conjugate(load(other + box.at(z, y, x) + f, floats - f));
+              return conjugate(energy.add(x, load(other + box.at(z, y, x) + f, floats - f)));
             },
             [&](int z, int y, int x, Vec value)
                 LAMBDA { store(row + point(z, y, x) * m.step, value); });
+        store(row + ENERGY * m.step, energy.total());
       }
     }
   }
@@ -161,24 +177,39 @@ class Tiled : public Algorithm {
 
   void filter_transform(const Part& part, Matrices u) const override {
     const Box box = Box::of_filter(tiling.phase);
-    for_each_filter(part, u, [&](const FilterLanes& lanes, Index offset, float* row) LAMBDA {
+    for_each_filter(part, [&](const FilterLanes& lanes, Index offset, Index s, Index f) LAMBDA {
+      float* row = u.at(0, s) + f;
+      Energy energy;
       separable<RANK, TAPS, POINTS, filter_line>(
           [&](int z, int y, int x) LAMBDA {
-            return box.holds(z, y, x) ? lanes.read(conv.weight + offset + box.at(z, y, x)) : Vec{};
+            if (!box.holds(z, y, x)) return Vec{};
+            return energy.add(x, lanes.read(conv.weight + offset + box.at(z, y, x)));
           },
           [&](int z, int y, int x, Vec value)
               LAMBDA { store(row + point(z, y, x) * u.step, value); });
+      store(row + ENERGY * u.step, energy.total());
     });
   }
 
   void gradient_transform(const Part& part, Matrices d_u, float* d_weight) const override {
     const Box box = Box::of_filter(tiling.phase);
-    for_each_filter(part, d_u, [&](const FilterLanes& lanes, Index offset, float* row) LAMBDA {
+    for_each_filter(part, [&](const FilterLanes& lanes, Index offset, Index s, Index f) LAMBDA {
+      const float* row = d_u.at(0, s) + f;
+      Energy energy;
       separable<RANK, POINTS, TAPS, gradient_line>(
-          [&](int z, int y, int x) LAMBDA { return load(row + point(z, y, x) * d_u.step); },
+          [&](int z, int y, int x) LAMBDA {
+            const Vec value = load(row + point(z, y, x) * d_u.step);
+            energy.add(x, value * scale(z, y, x));
+            return value;
+          },
           [&](int z, int y, int x, Vec value) LAMBDA {
             if (box.holds(z, y, x)) lanes.add_gradient(d_weight + offset + box.at(z, y, x), value);
           });
+      // Tiles that agree in phase make a sum, and its errors, larger than their energies say.
+      const Vec summed = energy.total() * .25f, stated = load(row + ENERGY * d_u.step);
+      float* levels = guard_->gradient_levels(part.task, part.group, part.depth.begin + s);
+      levels += 2 * part.columns.begin + f;
+      store(levels, load(levels) + (summed > stated ? summed : stated));
     });
   }
 
@@ -187,13 +218,17 @@ class Tiled : public Algorithm {
       : Algorithm(
             conv,
             Tiling(phase, conv.batch, outputs(phase, 0), outputs(phase, 1), outputs(phase, 2)),
-            RANK == 1 ? POINTS : POINTS * POINTS * (RANK == 3 ? POINTS : 1), conv.sources) {}
+            ENERGY + 1, conv.sources) {}
 
   static Index outputs(const Phase& phase, int axis) {
     return axis < 3 - RANK ? 1 : POINTS - phase.axes[axis].taps + 1;
   }
 
   static INLINE Index point(int z, int y, int x) { return (z * POINTS + y) * POINTS + x; }
+
+  static INLINE float scale(int z, int y, int x) {
+    return (RANK > 2 ? Rule::scale(z) : 1) * (RANK > 1 ? Rule::scale(y) : 1) * Rule::scale(x);
+  }
 
   static INLINE void filter_line(const Vec* g, Vec* u) {
     Rule::template evaluate<TAPS>(g, u);
@@ -206,19 +241,39 @@ class Tiled : public Algorithm {
     Rule::template evaluate_transposed<TAPS>(scaled, g);
   }
 
-  // visit(lanes, where a vector of the block starts in the weight, that vector at the first point)
+  // visit(where a position of the tile is in the target, its value)
   template <class Visit>
-  INLINE void for_each_filter(const Part& part, Matrices u, const Visit& visit) const {
+  static INLINE void for_each_output(const Box& box, const float* row, Index step,
+                                     const Visit& visit) {
+    separable<RANK, POINTS, OUTPUTS, Rule::template evaluate_transposed<OUTPUTS>>(
+        [&](int z, int y, int x) LAMBDA { return load(row + point(z, y, x) * step); },
+        [&](int z, int y, int x, Vec value) LAMBDA {
+          if (box.holds(z, y, x)) visit(box.at(z, y, x), value);
+        });
+  }
+
+  // Doubts are rare, so it is cheaper to transform a tile again than to keep the values of all.
+  __attribute__((noinline)) void check_outputs(const Tile& tile, const float* row, Index step,
+                                               Vec levels, Index offset, Index floats) const {
+    for_each_output(Box::of_target(tiling, tile), row, step, [&](Index at, Vec value) LAMBDA {
+      guard_->check(value, levels, at + offset, floats);
+    });
+  }
+
+  // visit(lanes, where a vector of the block starts in the weight, its row, its offset in that row)
+  template <class Visit>
+  INLINE void for_each_filter(const Part& part, const Visit& visit) const {
     const Index floats = 2 * part.columns.size(), vectors = ceil_div(floats, LANES);
     const Index rows = part.depth.size();
     for (Index i = 0; i < rows * vectors; i++) {  // in the order of the weight's memory
       const Index row = conv.transposed ? i / vectors : i % rows;
       const Index f = LANES * (conv.transposed ? i % vectors : i / rows);
       visit(FilterLanes(conv, conv.filter(0, 0, 1), floats - f),
-            conv.filter(part.group, part.depth.begin + row, part.columns.begin + f / 2),
-            u.at(0, row) + f);
+            conv.filter(part.group, part.depth.begin + row, part.columns.begin + f / 2), row, f);
     }
   }
+
+  const Guard* guard_ = nullptr;
 };
 
 }  // namespace convolution

@@ -79,14 +79,14 @@ INLINE Vec square_root(Vec x) {
   return x;
 }
 
-// NaN is not zero, and -0 is.
-INLINE bool any_nonzero(Vec x) {
+// Bit i is set if lane i is not zero. NaN is not zero, and -0 is.
+INLINE std::uint32_t nonzero_lanes(Vec x) {
 #if defined(__AVX512F__)
   return _mm512_cmp_ps_mask(x, Vec{}, _CMP_NEQ_UQ);
 #elif defined(__AVX2__)
   return _mm256_movemask_ps((Vec)(x != 0));
 #else
-  return x[0] != 0 || x[1] != 0 || x[2] != 0 || x[3] != 0;
+  return (x[0] != 0) | (x[1] != 0) << 1 | (x[2] != 0) << 2 | (x[3] != 0) << 3;
 #endif
 }
 

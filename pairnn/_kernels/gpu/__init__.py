@@ -12,9 +12,13 @@ with their launchers. They compute in float32, and start through `launch`:
         return y
 
 An operator, made by `dispatch.kernel`, imports that module in its body. An autograd Function calls
-the operator, as `dispatch` shows, and is applied if `use_triton` agrees:
+the operator, as `dispatch` shows, and is applied if `use_triton` agrees. Both passes make an
+`attempt`, since a later call may need a variant of the kernel that does not compile:
 
-    y = Twice.apply(x) if use_triton("twice", x) else formula(x)
+    if use_triton("twice", x):
+        with attempt():
+            return Twice.apply(x)
+    return formula(x)
 
 Beside the public operation stand the family's trials: small calls that reach each of its kernels.
 
@@ -28,7 +32,7 @@ compiles what the trials launch for real GPUs, so a new family needs no entry th
 lists the kernels that a block starts.
 """
 
-from .launching import launch, launches
+from .launching import attempt, launch, launches
 from .trial import Sample, Trial, trials, use_triton
 
-__all__ = ["Sample", "Trial", "launch", "launches", "trials", "use_triton"]
+__all__ = ["Sample", "Trial", "attempt", "launch", "launches", "trials", "use_triton"]

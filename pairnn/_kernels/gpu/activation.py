@@ -13,17 +13,23 @@ from torch import Tensor
 
 from .launching import launch
 from .tiles import (
-    TILE,
-    blank,
+    LANES,
+    STEPS,
     load_pairs,
-    over_positions,
+    over_lanes,
+    over_steps,
     own_block,
+    own_channels,
     own_share,
+    per_lane,
+    size,
     store_pairs,
     sum_rows,
     tile,
     tiling,
 )
+
+TILE = LANES * STEPS
 
 
 @triton.jit
@@ -127,34 +133,35 @@ def _pointwise_backward(grad, x, d_x, count, p, NAME: tl.constexpr, TILE: tl.con
 
 
 @triton.jit
-def _parameters(values, t, channel, SIZE: tl.constexpr):
-    at, exists = values + SIZE * channel, channel < t.channels
+def _parameters(values, channel, exists, SIZE: tl.constexpr):
+    at = values + SIZE * channel
     first, last = tl.load(at, exists, 0.0), tl.load(at + SIZE - 1, exists, 0.0)
     return first.to(tl.float32), last.to(tl.float32)
 
 
 @triton.jit
 def _by_channel(x, values, y, t, NAME: tl.constexpr, SIZE: tl.constexpr):
-    sample, split, channel = own_share(t)
-    p = _parameters(values, t, channel, SIZE)
-    for number in range(split, t.tiles, t.splits):
-        _, at, inside = tile(t, sample, channel, number)
+    sample, split, channel, exists = own_share(t)
+    p = _parameters(values, channel, exists, SIZE)
+    for number in range(split, size(t.tiles), size(t.splits)):
+        _, at, inside = tile(t, sample, channel, exists, number)
         store_pairs(y, at, inside, _value(load_pairs(x, at, inside), p, NAME))
 
 
 @triton.jit
 def _by_channel_backward(grad, x, values, d_x, terms, t, NAME: tl.constexpr, SIZE: tl.constexpr):
-    sample, split, channel = own_share(t)
-    p = _parameters(values, t, channel, SIZE)
-    sums = blank(t, tl.float32), blank(t, tl.float32)
-    for number in range(split, t.tiles, t.splits):
-        _, at, inside = tile(t, sample, channel, number)
+    sample, split, channel, exists = own_share(t)
+    p = _parameters(values, channel, exists, SIZE)
+    sums = per_lane(t, 0, tl.float32), per_lane(t, 0, tl.float32)
+    for number in range(split, size(t.tiles), size(t.splits)):
+        _, at, inside = tile(t, sample, channel, exists, number)
         d_z, d_p = _gradients(load_pairs(grad, at, inside), load_pairs(x, at, inside), p, NAME)
         store_pairs(d_x, at, inside, d_z)
-        sums = sums[0] + d_p[0], sums[1] + d_p[1]
+        sums = sums[0] + over_steps(d_p[0]), sums[1] + over_steps(d_p[SIZE - 1])
+    own, real = own_channels(t)
     for i in tl.static_range(SIZE):
-        place = (split * t.channels + channel) * SIZE + i
-        tl.store(terms + place, over_positions(t, sums[i]), channel < t.channels)
+        place = (split * size(t.channels) + own) * SIZE + i
+        tl.store(terms + place, over_lanes(t, sums[i]), real)
 
 
 def pointwise(x: Tensor, y: Tensor, name: str, p: tuple[float, float]) -> None:
@@ -185,6 +192,6 @@ def by_channel_backward(
 ) -> None:
     (programs, t), (d_x, d_values) = tiling(1, *runs, False), gradients
     terms = x.new_empty((t.splits, values.numel()), dtype=torch.float32)
-    size = values.numel() // t.channels
-    launch(_by_channel_backward, programs, grad, x, values, d_x, terms, t, name, size)
+    each = values.numel() // t.channels
+    launch(_by_channel_backward, programs, grad, x, values, d_x, terms, t, name, each)
     sum_rows((terms, d_values))

@@ -8,27 +8,36 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from ..norm_triton import Options
+from ..norm_options import Options
 from . import norm_kernels as kernels
 from . import tiles
+from .fixed_point import bits_to_drop
 from .launching import launch
 from .norm_kernels import Norm
 from .tiles import Tiling, block, sum_rows, tiling
+
+ROW_STEPS = 4
+"""A layer norm holds parameters or statistics for each value, which leaves room for fewer."""
 
 
 def _plan(shape: torch.Size, o: Options) -> tuple[int, Tiling, int, Norm]:
     """The programs that take tiles, with their tiling; then those that take sets, with theirs."""
     values, width = math.prod(shape[:-1]), shape[1] // o.groups if o.groups else 1
+    # `splits` is sized by the most that there can be, which does not follow the length.
     if o.features:
-        programs, t = tiling(1, 1, values // o.features, o.features, False)
+        wide = tiles.LANES // block(max(o.features // 32, 8), tiles.LANES)
+        programs, t = tiling(1, 1, values // o.features, o.features, False, ROW_STEPS, wide)
+        splits = 1 if t.tiles <= 8 else 16
     else:
         planes = (shape[0], 1) if o.groups else (1, shape[0])
         programs, t = tiling(*planes, shape[1], math.prod(shape[2:-1]), bool(o.last))
-    sets, splits = t.samples * t.channels // width, block(t.splits, t.splits * 2)
-    members = block(width, tiles.TILE // splits)
-    together = block(sets, tiles.TILE // max(splits * members, 8))  # at most one for a thread
+        most = tiles.PROGRAMS * t.splits // programs
+        splits = 128 if most > 64 else 16 if most > 4 else 2
+    sets, members = t.samples * t.channels // width, block(width, 2 * tiles.LANES // splits)
+    together = max(tiles.LANES // (splits * members), 1)  # at most one for a thread
+    drop = bits_to_drop(math.ceil(t.tiles / t.splits) * t.SLOTS.value * t.STEPS.value)
     constants = o.size, bool(o.crelu), bool(o.centred), o.features > 0, together, members, splits
-    n = Norm(sets, width, values // sets, o.eps, *map(tl.constexpr, constants))
+    n = Norm(sets, width, values // sets, drop, o.eps, *map(tl.constexpr, constants))
     return programs, t, math.ceil(sets / together), n
 
 
@@ -45,7 +54,7 @@ def forward(
     if given[0] is not None:
         launch(kernels.given_statistics, finishers, given[0], given[1], saved, n)
     else:
-        partials = saved.new_empty((5, t.samples, t.channels, t.splits))
+        partials = x.new_empty((7, t.samples, t.channels, t.splits), dtype=torch.int64)
         launch(kernels.moments, programs, x, partials, t, n)
         launch(kernels.statistics, finishers, x, partials, saved, mean, variance, t, n)
     launch(kernels.normalise, programs, x, *parameters, saved, y, t, n)
@@ -82,7 +91,7 @@ def backward(
     else:
         terms = totals
     if options.features:
-        programs, t = tiling(1, 1, options.features, n.sets, True)
+        programs, t = tiling(1, 1, options.features, n.sets, True, ROW_STEPS)
         terms = _rows(t.splits, totals)
         launch(kernels.row_gradients, programs, grad, x, weight, saved, feedback, d_x, *terms, t, n)
     elif d_x is not None:

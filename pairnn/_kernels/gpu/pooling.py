@@ -1,15 +1,40 @@
-"""Max pooling by magnitude. Both passes gather, so each result has one writer."""
+"""Max pooling by magnitude. Both passes gather, so each result has one writer.
+
+Each thread walks the windows of a few outputs. Where windows are few and large, programs share out
+the taps of each instead, and a second kernel chooses among their winners.
+"""
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from .launching import launch
-from .tiles import blank, load_pairs, offsets, own_share, store_pairs, tile, tiling
+from . import tiles
+from .launching import disguised, launch
+from .tiles import (
+    by_channel,
+    load,
+    load_pairs,
+    offsets,
+    own_block,
+    own_channels,
+    own_share,
+    size,
+    store,
+    store_pairs,
+    tile,
+    tiling,
+)
+
+STEPS = 4
+MOST_TAPS = 16
+"""A window with no more than these is never shared out."""
+
+_NOWHERE = tl.constexpr(2**62)
 
 
 class Axis(NamedTuple):
@@ -22,85 +47,191 @@ class Axis(NamedTuple):
     dilation: int = 1
 
 
+class Planes(NamedTuple):
+    inputs: int  # the positions in one
+    outputs: int
+    ADAPTIVE: Any
+    INDEX: Any  # the type of a position: 32 bits if that holds it, since they divide far faster
+
+
+_MISSING = Axis._make(tl.constexpr(disguised(n)) for n in Axis(1, 1, 1, 1))
+
+
 @triton.jit
 def _unravel(number, second, third):
-    return number // third // second, number // third % second, number % third
+    row = number // size(third)
+    return row // size(second), row % size(second), number % size(third)
 
 
 @triton.jit
-def _window(axis, place, ADAPTIVE: tl.constexpr):
+def _window(axis, place, p):
     """Where the window of an output begins and ends."""
-    if ADAPTIVE:
-        begin = place * axis.input // axis.output
-        end = ((place + 1) * axis.input - 1) // axis.output + 1
+    if p.ADAPTIVE:
+        begin = place * size(axis.input) // size(axis.output)
+        end = ((place + 1) * size(axis.input) - 1) // size(axis.output) + 1
     else:
-        begin, end = place * axis.stride - axis.padding, axis.input
+        begin, end = place * size(axis.stride) - size(axis.padding), size(axis.input)
     return begin, end
 
 
 @triton.jit
-def _first_window(axis, place, ADAPTIVE: tl.constexpr):
+def _windows(output, d, h, w, p):
+    place = _unravel(output.to(p.INDEX), h.output, w.output)
+    return _window(d, place[0], p), _window(h, place[1], p), _window(w, place[2], p)
+
+
+@triton.jit
+def _first_window(axis, place, p):
     """The first output whose window may hold an input."""
-    if ADAPTIVE:
-        first = place * axis.output // axis.input
+    if p.ADAPTIVE:
+        first = place * size(axis.output) // size(axis.input)
     else:
-        lowest = tl.maximum(place + axis.padding - (axis.taps - 1) * axis.dilation, 0)
-        first = (lowest + axis.stride - 1) // axis.stride
+        lowest = place + size(axis.padding) - (size(axis.taps) - 1) * size(axis.dilation)
+        first = (tl.maximum(lowest, 0) + size(axis.stride) - 1) // size(axis.stride)
     return first
 
 
 @triton.jit
-def _max_pool(x, y, indices, t, d, h, w, positions, ADAPTIVE: tl.constexpr):
-    sample, split, channel = own_share(t)
-    for number in range(split, t.tiles, t.splits):
-        position, at, inside = tile(t, sample, channel, number)
-        place = _unravel(position, h.output, w.output)
-        d0, d1 = _window(d, place[0], ADAPTIVE)
-        h0, h1 = _window(h, place[1], ADAPTIVE)
-        w0, w1 = _window(w, place[2], ADAPTIVE)
-        largest, index = blank(t, tl.float64) - 1, blank(t, tl.int64)
-        winner = blank(t, tl.float32), blank(t, tl.float32)
-        for tap in range(d.taps * h.taps * w.taps):
-            step = _unravel(tap, h.taps, w.taps)
-            i = d0 + step[0] * d.dilation
-            j = h0 + step[1] * h.dilation
-            k = w0 + step[2] * w.dilation
-            within = inside & ((i >= 0) & (i < d1) & (j >= 0) & (j < h1) & (k >= 0) & (k < w1))
-            source = (i * h.input + j) * w.input + k
-            z = load_pairs(x, offsets(t, sample, channel, source, positions), within)
-            re, im = z[0].to(tl.float64), z[1].to(tl.float64)  # whose squares cannot overflow
-            power = re * re + im * im
-            # As in torch, the first of equals wins, and a NaN beats all that came before it.
-            wins = within & ((power > largest) | (power != power))
-            largest, index = tl.where(wins, power, largest), tl.where(wins, source, index)
-            winner = tl.where(wins, z[0], winner[0]), tl.where(wins, z[1], winner[1])
-        store_pairs(y, at, inside, winner)
-        tl.store(indices + at, index, inside)
+def _tap(axis, window, step):
+    """Its place on one axis, and whether the window has it."""
+    place = window[0] + step * size(axis.dilation)
+    return place, (place >= 0) & (place < window[1])
 
 
 @triton.jit
-def _max_pool_backward(grad, indices, d_x, t, d, h, w, positions, ADAPTIVE: tl.constexpr):
-    sample, split, channel = own_share(t)
-    for number in range(split, t.tiles, t.splits):
-        position, at, inside = tile(t, sample, channel, number)
-        place = _unravel(position, h.input, w.input)
-        d0 = _first_window(d, place[0], ADAPTIVE)
-        h0 = _first_window(h, place[1], ADAPTIVE)
-        w0 = _first_window(w, place[2], ADAPTIVE)
-        total = blank(t, tl.float32), blank(t, tl.float32)
-        for candidate in range(d.reach * h.reach * w.reach):
-            step = _unravel(candidate, h.reach, w.reach)
-            i, j, k = d0 + step[0], h0 + step[1], w0 + step[2]
-            within = inside & ((i < d.output) & (j < h.output) & (k < w.output))
-            source = offsets(t, sample, channel, (i * h.output + j) * w.output + k, positions)
-            g = load_pairs(grad, source, tl.load(indices + source, within, -1) == position)
-            total = total[0] + g[0], total[1] + g[1]
-        store_pairs(d_x, at, inside, total)
+def _square(bits):
+    """A float's square is `square * 4**exponent`, up to a constant. No bit is lost."""
+    exponent = tl.maximum(bits >> 23, 1)
+    digits = ((bits - ((exponent - 1) << 23)) << 3).to(tl.int64)
+    return digits * digits, exponent
 
 
-def _axes(input: Sequence[int], output: Sequence[int], window: list[int]) -> list[Axis]:
-    """Three of them, from the two shapes. Those that are missing have size 1."""
-    axes = [Axis(1, 1, 1, 1)] * (6 - len(input))
+@triton.jit
+def _rank(z, source):
+    """An integer that sorts as re^2 + im^2 does, to the digits of float64 and without overflow.
+
+    As in torch, a NaN beats every number and all NaNs before it.
+    """
+    re = z[0].to(tl.int32, bitcast=True) & 0x7FFFFFFF
+    im = z[1].to(tl.int32, bitcast=True) & 0x7FFFFFFF
+    larger = tl.maximum(re, im)
+    power, exponent = _square(larger)
+    rest, lower = _square(tl.minimum(re, im))
+    power += rest >> tl.minimum(2 * (exponent - lower), 63).to(tl.int64)
+    carry = power >> 54  # 0 or 1
+    rank = ((exponent + carry) << 54) + (power >> (carry + carry))
+    beyond = tl.where(larger > 0x7F800000, source + 1, 0).to(tl.int64) + (257 << 54)
+    return tl.where(larger < 0x7F800000, rank, beyond)
+
+
+@triton.jit
+def _contest(x, t, p, sample, channel, source, within, best, index):
+    """The best rank and its index after one more tap. The first of equals wins."""
+    rank = _rank(load_pairs(x, offsets(t, sample, channel, source, size(p.inputs)), within), source)
+    wins = within & (rank > best)
+    return tl.where(wins, rank, best), tl.where(wins, source, index)
+
+
+@triton.jit
+def _max_pool(x, y, indices, t, d, h, w, p):
+    sample, split, channel, exists = own_share(t)
+    for number in range(split, size(t.tiles), size(t.splits)):
+        position, at, inside = tile(t, sample, channel, exists, number)
+        windows = _windows(position, d, h, w, p)
+        best, index = tl.full(at.shape, -1, tl.int64), tl.full(at.shape, 0, p.INDEX)
+        for a in range(size(d.taps)):
+            i, in_d = _tap(d, windows[0], a)
+            for b in range(size(h.taps)):
+                j, in_h = _tap(h, windows[1], b)
+                row, in_row = (i * size(h.input) + j) * size(w.input), inside & in_d & in_h
+                for c in range(size(w.taps)):
+                    k, in_w = _tap(w, windows[2], c)
+                    best, index = _contest(
+                        x, t, p, sample, channel, row + k, in_row & in_w, best, index
+                    )
+        winner = load_pairs(x, offsets(t, sample, channel, index, size(p.inputs)), best >= 0)
+        store_pairs(y, at, inside, winner)
+        store(indices, at, inside, index)
+
+
+@triton.jit
+def _first_best(ranks, indices):
+    """Over the first axis."""
+    best = tl.max(ranks, 0)
+    return best, tl.min(tl.where(ranks == best[None, :], indices.to(tl.int64), _NOWHERE), 0)
+
+
+@triton.jit
+def _search(x, winners, t, d, h, w, p):
+    """In this tiling a sample is one window, and a position is a tap."""
+    window, split, channel, exists = own_share(t)
+    sample, output = window // size(p.outputs), window % size(p.outputs)
+    windows = _windows(output, d, h, w, p)
+    best = tl.full((t.STEPS, t.CHANNELS * t.SLOTS), -1, tl.int64)
+    index = tl.full(best.shape, 0, p.INDEX)
+    for number in range(split, size(t.tiles), size(t.splits)):
+        tap, _, inside = tile(t, window, channel, exists, number)
+        step = _unravel(tap.to(p.INDEX), h.taps, w.taps)
+        i, in_d = _tap(d, windows[0], step[0])
+        j, in_h = _tap(h, windows[1], step[1])
+        k, in_w = _tap(w, windows[2], step[2])
+        source, within = (i * size(h.input) + j) * size(w.input) + k, inside & in_d & in_h & in_w
+        best, index = _contest(x, t, p, sample, channel, source, within, best, index)
+    of_lane = _first_best(best, index)
+    rank, first = _first_best(by_channel(t, of_lane[0]), by_channel(t, of_lane[1]))
+    own, real = own_channels(t)
+    at = offsets(t, sample, own, output, size(p.outputs))
+    at = 2 * (split * tl.cast(size(t.samples), tl.int64) * size(t.channels) + at)
+    tl.store(winners + at, rank, real)
+    tl.store(winners + at + 1, first, real)
+
+
+@triton.jit
+def _choose(x, winners, y, indices, t, p, OUTPUTS: tl.constexpr, SPLITS: tl.constexpr):
+    """`winners` is (split, output, 2): a rank and an index."""
+    at, channels, outputs = own_block(OUTPUTS), size(t.channels), size(p.outputs)
+    count = tl.cast(size(t.samples), tl.int64) * channels
+    best = tl.full((SPLITS, OUTPUTS), -1, tl.int64)
+    index = tl.full((SPLITS, OUTPUTS), 0, tl.int64)
+    for first in range(0, size(t.splits), SPLITS):
+        split = first + tl.arange(0, SPLITS)[:, None]
+        place, inside = 2 * (split * count + at), (split < size(t.splits)) & (at < count)
+        rank, source = load(winners, place, inside, -1), load(winners + 1, place, inside, 0)
+        wins = (rank > best) | ((rank == best) & (source < index))
+        best, index = tl.where(wins, rank, best), tl.where(wins, source, index)
+    top, winner = _first_best(best, index)
+    sample, channel = at // channels // outputs, (at if t.LAST else at // outputs) % channels
+    z = load_pairs(x, offsets(t, sample, channel, winner, size(p.inputs)), top >= 0)
+    store_pairs(y, at, at < count, z)
+    tl.store(indices + at, winner, at < count)
+
+
+@triton.jit
+def _max_pool_backward(grad, indices, d_x, t, d, h, w, p):
+    sample, split, channel, exists = own_share(t)
+    for number in range(split, size(t.tiles), size(t.splits)):
+        position, at, inside = tile(t, sample, channel, exists, number)
+        place = _unravel(position.to(p.INDEX), h.input, w.input)
+        d0, h0 = _first_window(d, place[0], p), _first_window(h, place[1], p)
+        w0 = _first_window(w, place[2], p)
+        re, im = tl.full(at.shape, 0, tl.float32), tl.full(at.shape, 0, tl.float32)
+        for a in range(size(d.reach)):
+            for b in range(size(h.reach)):
+                row = ((d0 + a) * size(h.output) + h0 + b) * size(w.output) + w0
+                in_row = inside & (d0 + a < size(d.output)) & (h0 + b < size(h.output))
+                for c in range(size(w.reach)):
+                    source = offsets(t, sample, channel, row + c, size(p.outputs))
+                    winner = load(indices, source, in_row & (w0 + c < size(w.output)), -1)
+                    g = load_pairs(grad, source, winner == position)
+                    re, im = re + g[0], im + g[1]
+        store_pairs(d_x, at, inside, (re, im))
+
+
+def _geometry(
+    input: Sequence[int], output: Sequence[int], window: list[int]
+) -> tuple[list[Axis], Planes]:
+    """The spatial axes, from the two shapes."""
+    axes = []
     for i, (n, m) in enumerate(zip(input[2:-1], output[2:-1], strict=True)):
         if window:
             taps, stride, padding, dilation = window[4 * i : 4 * i + 4]
@@ -109,21 +240,37 @@ def _axes(input: Sequence[int], output: Sequence[int], window: list[int]) -> lis
         else:
             uneven = n % m > 0
             axes.append(Axis(n, m, math.ceil(n / m) + uneven, math.ceil(m / n) + uneven))
-    return axes
+    counts = math.prod(input[2:-1]), math.prod(output[2:-1])
+    largest = max(*counts, *(window or [axis.input * axis.output for axis in axes]))
+    index = tl.int32 if largest < 2**29 else tl.int64
+    return axes, Planes(*counts, tl.constexpr(not window), tl.constexpr(index))
+
+
+def _three(axes: list[Axis]) -> list[Axis]:
+    return [_MISSING] * (3 - len(axes)) + axes
 
 
 def max_pool(
     x: Tensor, y: Tensor, indices: Tensor, shape: Sequence[int], window: list[int], last: bool
 ) -> None:
     """`x` is dense, and `shape` is the one that it had before."""
-    programs, t = tiling(shape[0], 1, shape[1], math.prod(y.shape[2:-1]), last)
-    geometry = *_axes(shape, y.shape, window), math.prod(shape[2:-1]), not window
-    launch(_max_pool, programs, x, y, indices, t, *geometry)
+    axes, p = _geometry(shape, y.shape, window)
+    taps = math.prod(axis.taps for axis in axes)
+    if taps <= max(p.outputs, MOST_TAPS):
+        programs, t = tiling(shape[0], 1, shape[1], p.outputs, last, STEPS)
+        launch(_max_pool, programs, x, y, indices, t, *_three(axes), p)
+        return
+    programs, t = tiling(shape[0] * p.outputs, 1, shape[1], taps, last, STEPS)
+    winners = x.new_empty((t.splits, indices.numel(), 2), dtype=torch.int64)
+    launch(_search, programs, x, winners, t, *_three(axes), p)
+    together = tiles.LANES // 4
+    programs = math.ceil(indices.numel() / together)
+    launch(_choose, programs, x, winners, y, indices, t, p, together, 16)
 
 
 def max_pool_backward(
     grad: Tensor, indices: Tensor, d_x: Tensor, shape: Sequence[int], window: list[int], last: bool
 ) -> None:
-    programs, t = tiling(shape[0], 1, shape[1], math.prod(d_x.shape[2:-1]), last)
-    geometry = *_axes(d_x.shape, shape, window), math.prod(shape[2:-1]), not window
-    launch(_max_pool_backward, programs, grad, indices, d_x, t, *geometry)
+    axes, p = _geometry(d_x.shape, shape, window)
+    programs, t = tiling(shape[0], 1, shape[1], p.inputs, last, STEPS)
+    launch(_max_pool_backward, programs, grad, indices, d_x, t, *_three(axes), p)

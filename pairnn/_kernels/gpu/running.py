@@ -33,7 +33,7 @@ def _towards(running, at, inside, batch, momentum):
     tl.store(running + at, new, inside)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["samples"])
 def _update(
     running_mean,
     running_var,

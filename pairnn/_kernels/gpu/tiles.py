@@ -1,6 +1,10 @@
 """How programs share out a dense tensor of pairs, and how they load, store and sum its values.
 
 A complex value is a tuple (re, im) of float32 blocks. Offsets count pairs, in 64 bits.
+
+A tile is `(STEPS, lanes)`, and a lane is one thread. A lane keeps to one channel, so it holds one
+copy of that channel's parameters and sums. No block's shape follows a signal's length, since each
+new shape would be compiled anew.
 """
 
 import math
@@ -10,10 +14,14 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from . import launching
 from .launching import launch
 
-TILE = 1024
-"""The values that a program holds at once: eight for each thread of four warps."""
+LANES = 128
+"""The threads of a program: four warps."""
+
+STEPS = 8
+"""The values that a thread holds at once, unless a kernel needs the registers for more."""
 
 PROGRAMS = 1024
 """Enough to fill a large card several times over. Beyond that, a program takes several tiles."""
@@ -22,21 +30,22 @@ PROGRAMS = 1024
 class Tiling(NamedTuple):
     """Samples of `depth` planes, each `(channels, positions)` in memory, or the reverse if `LAST`.
 
-    A block of one sample's channels is cut into `tiles`, which `splits` programs take in turn. A
-    tile has the axes of a plane in the same order, so that a warp reads adjacent pairs. Planes too
-    small to fill a tile are `JOINED`: its positions run on from one to the next.
+    A block of one sample's `CHANNELS` is cut into `tiles`, which `splits` programs take in turn.
+    Each channel has `SLOTS` lanes, placed so that a warp reads adjacent pairs. A tile takes
+    `2**run` positions from a plane, and goes on to the next planes if it has room.
     """
 
     samples: int
     depth: int
     channels: int
     positions: int
+    run: int
     tiles: int
     splits: int
     LAST: Any
-    JOINED: Any
     CHANNELS: Any
-    POSITIONS: Any
+    SLOTS: Any
+    STEPS: Any
 
 
 def block(size: int, most: int) -> int:
@@ -45,21 +54,32 @@ def block(size: int, most: int) -> int:
 
 
 def tiling(
-    samples: int, depth: int, channels: int, positions: int, last: bool
+    samples: int,
+    depth: int,
+    channels: int,
+    positions: int,
+    last: bool,
+    steps: int = STEPS,
+    wide: int | None = None,
 ) -> tuple[int, Tiling]:
-    """The count of programs, and their tiling."""
-    if last or (depth > 1 and 1 in (channels, positions)):  # where the two orders are the same
+    """The count of programs, and their tiling. `wide` is the count of channels in a tile."""
+    if last or (depth > 1 and positions == 1):  # where the two orders are the same
         last, depth, positions = True, 1, depth * positions
-        wide = block(channels, min(64, TILE))
-    else:
-        wide = block(channels, TILE // block(positions, TILE))
-    joined = depth > 1 and channels * positions < TILE // 2
-    planes, length = (1, depth * positions) if joined else (depth, positions)
-    long = block(length, TILE // wide)
-    blocks, tiles = samples * math.ceil(channels / wide), planes * math.ceil(length / long)
-    splits = min(tiles, math.ceil(PROGRAMS / blocks))
-    constants = map(tl.constexpr, (last, joined, wide, long))
-    return blocks * splits, Tiling(samples, depth, channels, positions, tiles, splits, *constants)
+    wide = wide or block(channels, LANES // (4 if last else 32))
+    slots = LANES // wide
+    run = block(positions, slots * steps)
+    tiles = math.ceil(depth / (slots * steps // run)) * math.ceil(positions / run)
+    blocks = samples * math.ceil(channels / wide)
+    # On a trial's small input, only few programs make the loop over tiles repeat.
+    splits = min(tiles, 2 if launching.on_trial else math.ceil(PROGRAMS / blocks))
+    sizes = samples, depth, channels, positions, run.bit_length() - 1, tiles, splits
+    return blocks * splits, Tiling(*sizes, *map(tl.constexpr, (last, wide, slots, steps)))
+
+
+@triton.jit
+def size(number):
+    """An integer of a named tuple, which `launch` has disguised."""
+    return number >> 2
 
 
 @triton.jit
@@ -69,64 +89,116 @@ def own_block(SIZE: tl.constexpr):
 
 @triton.jit
 def own_share(t):
-    """This program's sample, its first tile, and its channels."""
-    number, blocks = tl.program_id(0).to(tl.int64), (t.channels - 1) // t.CHANNELS + 1
-    channel = number % blocks * t.CHANNELS + tl.arange(0, t.CHANNELS)
-    channel = tl.expand_dims(channel, 0 if t.LAST else 1)
-    return number // blocks // t.splits, number // blocks % t.splits, channel
+    """This program's sample, its first tile, each lane's channel, and which of those exist."""
+    channels, splits, number = size(t.channels), size(t.splits), tl.program_id(0)
+    blocks, lane = (channels - 1) // t.CHANNELS + 1, tl.arange(0, t.CHANNELS * t.SLOTS)[None, :]
+    channel = number % blocks * t.CHANNELS + (lane % t.CHANNELS if t.LAST else lane // t.SLOTS)
+    share = number // blocks
+    return (share // splits).to(tl.int64), share % splits, channel, channel < channels
+
+
+@triton.jit
+def own_channels(t):
+    """This program's channels, once each, and which of them exist."""
+    channels = size(t.channels)
+    first = tl.program_id(0) % ((channels - 1) // t.CHANNELS + 1) * t.CHANNELS
+    channel = first + tl.arange(0, t.CHANNELS)
+    return channel, channel < channels
 
 
 @triton.jit
 def offsets(t, plane, channel, position, positions):
+    """`plane` has 64 bits."""
     if t.LAST:
-        at = (plane * positions + position) * t.channels + channel
+        at = (plane * positions + position) * size(t.channels) + channel
     else:
-        at = (plane * t.channels + channel) * positions + position
+        at = (plane * size(t.channels) + channel) * positions + position
     return at
 
 
 @triton.jit
-def tile(t, sample, channel, number):
+def tile(t, sample, channel, exists, number):
     """A tile's positions, the offsets of its values, and which of those exist."""
-    step = tl.expand_dims(tl.arange(0, t.POSITIONS).to(tl.int64), 1 if t.LAST else 0)
-    if t.JOINED:
-        place = number * t.POSITIONS + step
-        plane, position = place // t.positions, place % t.positions
-        exists = plane < t.depth
-    else:
-        in_a_plane = t.tiles // t.depth
-        plane, position = number // in_a_plane, number % in_a_plane * t.POSITIONS + step
-        exists = position < t.positions
-    at = offsets(t, sample * t.depth + plane, channel, position, t.positions)
-    return position, at, (channel < t.channels) & exists
-
-
-@triton.jit
-def blank(t, dtype: tl.constexpr):
-    """A tile of zeros."""
+    positions, lane = size(t.positions), tl.arange(0, t.CHANNELS * t.SLOTS)[None, :]
+    step = tl.arange(0, t.STEPS)[:, None] * t.SLOTS
     if t.LAST:
-        zeros = tl.full((t.POSITIONS, t.CHANNELS), 0, dtype)
+        position = tl.cast(number, positions.dtype) * (t.STEPS * t.SLOTS) + step
+        position += lane // t.CHANNELS
+        at, inside = offsets(t, sample, channel, position, positions), exists
     else:
-        zeros = tl.full((t.CHANNELS, t.POSITIONS), 0, dtype)
-    return zeros
+        run, depth, place = size(t.run), size(t.depth), step + lane % t.SLOTS
+        runs = ((positions - 1) >> run) + 1
+        plane = (tl.cast(number // runs, tl.int64) * (t.STEPS * t.SLOTS) >> run) + (place >> run)
+        position = (number % runs << run) + (place - (place >> run << run))
+        at = offsets(t, sample * depth + plane, channel, position, positions)
+        inside = exists & (plane < depth)
+    return position, at, inside & (position < positions)
 
 
 @triton.jit
-def over_positions(t, values):
-    return tl.sum(values, 0 if t.LAST else 1, keep_dims=True)
+def per_lane(t, value, dtype: tl.constexpr):
+    return tl.full((1, t.CHANNELS * t.SLOTS), value, dtype)
+
+
+@triton.jit
+def over_steps(values):
+    """The sum within each thread."""
+    return tl.sum(values, 0, keep_dims=True)
+
+
+@triton.jit
+def by_channel(t, lanes):
+    """A value of each lane, as `(SLOTS, CHANNELS)`."""
+    if t.LAST:
+        table = tl.reshape(lanes, (t.SLOTS, t.CHANNELS))
+    else:
+        table = tl.trans(tl.reshape(lanes, (t.CHANNELS, t.SLOTS)))
+    return table
+
+
+@triton.jit
+def over_lanes(t, lanes):
+    """The sum for each of `own_channels`."""
+    return tl.sum(by_channel(t, lanes), 0)
+
+
+# Memory is always addressed by a flat block. Given more axes, Triton 3.5 and 3.6 spread a warp over
+# the first of them, so that its threads read far apart.
+
+
+@triton.jit
+def _flat(at, inside):
+    at, inside = tl.broadcast(at, inside)
+    return tl.reshape(at, (at.numel,)), tl.reshape(inside, (at.numel,))
+
+
+@triton.jit
+def load(x, at, inside, other):
+    flat, mask = _flat(at, inside)
+    return tl.reshape(tl.load(x + flat, mask, other), at.shape)
+
+
+@triton.jit
+def store(x, at, inside, values):
+    flat, mask = _flat(at, inside)
+    tl.store(x + flat, tl.reshape(values, flat.shape), mask)
 
 
 @triton.jit
 def load_pairs(x, at, inside):
     """Both parts in one access. Outside they are zero."""
-    both = x + 2 * tl.expand_dims(at, -1) + tl.arange(0, 2)
-    return tl.split(tl.load(both, tl.expand_dims(inside, -1), 0.0).to(tl.float32))
+    flat, mask = _flat(at, inside)
+    both = x + 2 * flat.to(tl.int64)[:, None] + tl.arange(0, 2)
+    re, im = tl.split(tl.load(both, mask[:, None], 0.0).to(tl.float32))
+    return tl.reshape(re, at.shape), tl.reshape(im, at.shape)
 
 
 @triton.jit
 def store_pairs(x, at, inside, z):
-    both = x + 2 * tl.expand_dims(at, -1) + tl.arange(0, 2)
-    tl.store(both, tl.join(z[0], z[1]).to(tl.float32), tl.expand_dims(inside, -1))
+    flat, mask = _flat(at, inside)
+    both = x + 2 * flat.to(tl.int64)[:, None] + tl.arange(0, 2)
+    pairs = tl.join(tl.reshape(z[0], flat.shape), tl.reshape(z[1], flat.shape))
+    tl.store(both, pairs.to(tl.float32), mask[:, None])
 
 
 @triton.jit
@@ -140,7 +212,7 @@ def _sum_columns(terms, total, rows, columns, ROWS: tl.constexpr, COLUMNS: tl.co
     tl.store(total + column, tl.sum(sums, 0).to(tl.float32), column < columns)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["rows"])
 def _sum_rows(terms, total, columns, others, rows, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
     _sum_columns(terms, total, rows, columns, ROWS, COLUMNS)
     for i in tl.static_range(len(others)):
@@ -152,6 +224,6 @@ def sum_rows(*pairs: tuple[Tensor | None, Tensor | None]) -> None:
     jobs = [(a, b, b.numel()) for a, b in pairs if a is not None and b is not None and a is not b]
     if jobs:
         rows, columns = len(jobs[0][0]), max(job[2] for job in jobs)
-        tall = block(rows, TILE // 8)
-        wide = block(columns, TILE // tall)
-        launch(_sum_rows, math.ceil(columns / wide), *jobs[0], tuple(jobs[1:]), rows, tall, wide)
+        wide = LANES if columns > 32 * LANES else 8  # the more columns, the fewer rows there are
+        shape = LANES * STEPS // wide, wide
+        launch(_sum_rows, math.ceil(columns / wide), *jobs[0], tuple(jobs[1:]), rows, *shape)

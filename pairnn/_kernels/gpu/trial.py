@@ -5,9 +5,8 @@ from __future__ import annotations
 import importlib.util
 import os
 import threading
-import warnings
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any
 
 import torch
@@ -15,7 +14,8 @@ from torch import Tensor
 
 from ..._core.devices import full_precision
 from ..._core.paths import allows, backend, is_compile, is_eager, is_forced
-from ..._core.private import constant_to_compiler
+from ..._core.private import constant_to_compiler, in_backward_pass
+from . import launching
 
 Sample = Callable[..., Tensor]
 """`sample(*shape)` gives noise that requires a gradient, on the device and in the dtype tried."""
@@ -70,24 +70,38 @@ def _is_trusted(family: str, device: torch.device, dtype: torch.dtype) -> bool:
     if hasattr(_this_thread, "family"):
         return _this_thread.family == family
     # Trials wait for the device and for autograd's thread, so they are put off while a graph is
-    # captured or a backward pass runs. torch has no public way to ask the latter.
+    # captured or a backward pass runs.
     capturing = device.type == "cuda" and torch.cuda.is_current_stream_capturing()
-    if capturing or torch._C._current_graph_task_id() >= 0:
+    if capturing or in_backward_pass() or launching.lacks_tools:
         return False
-    # A new thread is free of the caller's autocast, inference mode, hooks and dispatch modes.
-    with _one_at_a_time, ThreadPoolExecutor(1) as thread:
+    with _one_at_a_time:
         if key not in _verdicts:
-            error = thread.submit(_try, *key).exception()
+            outcome: Future[BaseException | None] = Future()
+            # A new thread is free of the caller's autocast, inference mode, hooks and dispatch
+            # modes. An executor would refuse the work once the main thread has ended.
+            thread = threading.Thread(target=_report, args=(outcome, *key))
+            try:
+                thread.start()
+            except RuntimeError:  # Python is shutting down
+                return False
+            error = outcome.result()
+            if error is not None and launching.is_passing(error):
+                return False
             _verdicts[key] = error is None
             if error is not None:
-                warnings.warn(
-                    f"pairnn's Triton kernels for {family} failed their check on {device} in "
-                    f"{dtype}, so slower stock operations run instead. Please report this. "
-                    f"{type(error).__name__}: {error}",
-                    RuntimeWarning,
-                    stacklevel=2,
-                )
+                what = f"kernels for {family} failed their check on {device} in {dtype}"
+                launching.warn(what, error)
     return _verdicts[key]
+
+
+def _report(outcome: Future[BaseException | None], *key: Any) -> None:
+    launching.on_trial, failure = True, None
+    try:
+        _try(*key)
+    except BaseException as error:
+        failure = error
+    launching.on_trial = False
+    outcome.set_result(failure)
 
 
 def sampler(device: torch.device, dtype: torch.dtype) -> Sample:

@@ -8,6 +8,8 @@ circular. csrc/whitening.h has the same formulas.
 import triton
 import triton.language as tl
 
+from .tiles import load, load_pairs, over_steps
+
 
 @triton.jit
 def times(m, z):
@@ -21,11 +23,14 @@ def transposed_times(m, z):
 
 @triton.jit
 def add_outer(sums, h, u):
-    """The sums of h and of h u^T, with one more term. They are kept as three columns."""
+    """Each lane's sums of h and of h u^T, column by column, with one more tile."""
     return (
-        (sums[0][0] + h[0], sums[0][1] + h[1]),
-        (sums[1][0] + h[0] * u[0], sums[1][1] + h[1] * u[0]),
-        (sums[2][0] + h[0] * u[1], sums[2][1] + h[1] * u[1]),
+        sums[0] + over_steps(h[0]),
+        sums[1] + over_steps(h[1]),
+        sums[2] + over_steps(h[0] * u[0]),
+        sums[3] + over_steps(h[1] * u[0]),
+        sums[4] + over_steps(h[0] * u[1]),
+        sums[5] + over_steps(h[1] * u[1]),
     )
 
 
@@ -34,11 +39,14 @@ def load_matrix(weights, index, inside, SIZE: tl.constexpr):
     """With no weights it is the identity."""
     a, b, c, d = 1.0, 0.0, 0.0, 1.0
     if weights is not None:
-        a = tl.load(weights + SIZE * index, inside, 0.0).to(tl.float32)
-        d = tl.load(weights + SIZE * index + SIZE - 1, inside, 0.0).to(tl.float32)
-        if SIZE == 4:
-            b = tl.load(weights + SIZE * index + 1, inside, 0.0).to(tl.float32)
-            c = tl.load(weights + SIZE * index + 2, inside, 0.0).to(tl.float32)
+        if SIZE == 1:
+            a = load(weights, index, inside, 0.0).to(tl.float32)
+            d = a
+        elif SIZE == 2:
+            a, d = load_pairs(weights, index, inside)
+        else:
+            a, b = load_pairs(weights, 2 * index, inside)
+            c, d = load_pairs(weights, 2 * index + 1, inside)
     return a, b, c, d
 
 

@@ -177,3 +177,6 @@ __all__ = [
     "unfold",
     "zrelu",
 ]
+
+for _name in __all__:
+    globals()[_name].meanings.is_layer = True

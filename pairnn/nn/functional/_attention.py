@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -23,10 +24,13 @@ from ..._core.checks import (
 from ..._core.dims import resolve_dim
 from ..._core.layout import join, split_axis
 from ..._core.operation import operation
+from ..._core.paths import is_onnx_export
 from ..._core.precision import widen
+from ..._core.private import is_jit_tracing
 from ..._core.types import Pair, RealTensor
 from ..._tensor.arithmetic import mul
 from ..._tensor.boundary import as_complex, polar
+from ..._tensor.masking import known_finite, nan_where, set_aside, zeroed
 from ._linear import linear
 from ._normalize import normalize
 from ._on_views import on_views
@@ -60,6 +64,36 @@ def _with_future(masks: Sequence[Tensor], query: Pair, key: Pair, offset: int = 
     return [*masks[:1], future, *masks[1:]]
 
 
+def _finite_operands(
+    q: RealTensor, k: RealTensor, v: RealTensor, mask: RealTensor | None, is_causal: bool
+) -> tuple[RealTensor, RealTensor, RealTensor, RealTensor | None]:
+    """Q, K and V without NaN or infinity, and a term that is NaN for the queries that read one.
+
+    A masked key has a weight of 0, which would let its NaN through to every query.
+    """
+    if (mask is None and not is_causal) or known_finite(q, k, v):
+        return q, k, v, None
+    (q, spoilt), (k, in_keys), (v, in_values) = set_aside(q), set_aside(k), set_aside(v)
+
+    def for_each_head(x: Tensor) -> Tensor:  # a group of query heads may share one
+        shared = x.shape[-2] != q.shape[-3] and x.shape[-2] != 1 and q.shape[-3] != 1
+        return x.repeat_interleave(q.shape[-3] // x.shape[-2], -2) if shared else x
+
+    bad = for_each_head(in_keys) | for_each_head(in_values)
+    if mask is None:
+        first = (bad.long().cumsum(-1) == 0).sum(-1, keepdim=True)
+        reads = (torch.arange(q.shape[-2], device=q.device) >= first) & bad.any(-1, keepdim=True)
+    else:
+        allowed = mask > torch.finfo(mask.dtype).min
+        rank = max(allowed.ndim, bad.ndim + 1)
+        operands = [x[(None,) * (rank - x.ndim)].to(q.dtype) for x in (allowed, bad.unsqueeze(-1))]
+        # torch's matmul would copy the mask for each head, and ONNX's Einsum infers wrong shapes.
+        product = torch.matmul if is_onnx_export() else partial(torch.einsum, "...ls,...sk->...lk")
+        reads = product(*operands).squeeze(-1) > 0
+        spoilt = spoilt & allowed.any(-1)
+    return q, k, v, nan_where(spoilt | reads, q)
+
+
 @operation
 def scaled_dot_product_attention(
     query: Pair,
@@ -81,7 +115,8 @@ def scaled_dot_product_attention(
     Args:
         query, key, value: Q, K and V.
         attn_mask: Broadcasts to `(*, L, S)`, with no pair axis. Boolean, true where attention is
-            *allowed*; or real, added to the scores. A query that is allowed no key gives 0.
+            *allowed*; or real, added to the scores. A query that is allowed no key gives 0, and
+            a NaN in a key or a value reaches only the queries that are allowed it.
         dropout_p: The chance of dropping a weight. It applies in training and evaluation alike.
         is_causal: Query i sees only keys 0 to i. It combines with `attn_mask`.
         scale: Replaces 1 / sqrt d.
@@ -124,26 +159,29 @@ def scaled_dot_product_attention(
         mask = attn_mask if attn_mask.is_floating_point() else ~attn_mask
         attn_mask = _additive(_with_future([mask], query, key) if is_causal else [mask], query)
         is_causal = False
-    if enable_gqa and torch.jit.is_tracing():  # the TorchScript exporter lacks this option
+    if enable_gqa and is_jit_tracing():  # the TorchScript exporter lacks this option
         key, value = [x.repeat_interleave(query.shape[-4] // x.shape[-4], -4) for x in (key, value)]
         enable_gqa = False
 
     def four_axes(x: RealTensor) -> RealTensor:  # with fewer, torch passes over its fused kernels
         return x[(None,) * (4 - x.ndim)]
 
+    q, k, v = [four_axes(x.flatten(-2)) for x in (query, key, value)]
+    attn_mask = None if attn_mask is None else four_axes(attn_mask)
+    q, k, v, nans = _finite_operands(q, k, v, attn_mask, is_causal)
     out = F.scaled_dot_product_attention(
-        four_axes(query.flatten(-2)),
-        four_axes(key.flatten(-2)),
-        four_axes(value.flatten(-2)),
-        None if attn_mask is None else four_axes(attn_mask),
+        q,
+        k,
+        v,
+        attn_mask,
         dropout_p,
         is_causal,
         scale=1 / math.sqrt(query.shape[-2]) if scale is None else scale,
         enable_gqa=enable_gqa,
     )
-    if attn_mask is not None and torch.jit.is_tracing():  # its exported softmax would give NaN
+    if attn_mask is not None and is_jit_tracing():  # its exported softmax would give NaN
         out = out.masked_fill(_is_blind(attn_mask), 0)
-    out = split_axis(out, -1, value.shape[-2:])
+    out = split_axis(out if nans is None else out + nans.to(out.dtype), -1, value.shape[-2:])
     return out[(0,) * (out.ndim - max(query.ndim, key.ndim, value.ndim))]
 
 
@@ -199,6 +237,15 @@ def _project(
     return [linear(*args) for args in zip((query, key, value), weights, biases, strict=True)]
 
 
+def _without_padding(key: Pair, value: Pair, mask: Tensor, batch_dim: int) -> list[Pair]:
+    """Zeros for the padding, where a NaN would reach the gradients of the projections."""
+    op, swapped = "multi_head_attention", key.ndim == 4 and batch_dim == 1
+    _check_mask(op, "key_padding_mask", mask)
+    check_shape(op, "key_padding_mask", mask, key.shape[1::-1] if swapped else key.shape[:-2])
+    padding = mask == -math.inf if mask.is_floating_point() else mask
+    return zeroed((padding.transpose(0, 1) if swapped else padding).unsqueeze(-1), key, value)
+
+
 def _given_masks(
     q: Pair, k: Pair, attn_mask: Tensor | None, key_padding_mask: Tensor | None, batched: bool
 ) -> list[Tensor]:
@@ -242,6 +289,9 @@ def _attend_openly(
     decay: RealTensor | None,
 ) -> tuple[Pair, RealTensor]:
     """Attention with its weights, which the fused kernels never form."""
+    head = q.shape[-2:]
+    q, k, v, nans = _finite_operands(q.flatten(-2), k.flatten(-2), v.flatten(-2), mask, False)
+    q, k, v = [split_axis(x, -1, head) for x in (q, k, v)]
     if decay is None:
         queries, keys = (q / math.sqrt(q.shape[-2])).flatten(-2), k.flatten(-2)
         weights, phase = widen(queries @ keys.transpose(-1, -2)), None
@@ -259,6 +309,9 @@ def _attend_openly(
         weights = weights.mean(1, keepdim=True)
     if blind is not None:
         out, weights = out.masked_fill(blind, 0), weights.masked_fill(blind, 0)
+    if nans is not None:
+        out = out + nans.to(out.dtype)
+        weights = weights + (nans.sum(1, keepdim=True) if average else nans).to(weights.dtype)
     return split_axis(out, -1, v.shape[-2:]), weights.mean(1) if average else weights
 
 
@@ -335,6 +388,8 @@ def multi_head_attention(
         x = x.movedim(batch_dim, 0) if x.ndim == 4 else x.unsqueeze(0)
         return split_axis(x, 2, (num_heads, x.shape[2] // num_heads)).transpose(1, 2)
 
+    if key_padding_mask is not None and key is not query and not known_finite(key, value):
+        key, value = _without_padding(key, value, key_padding_mask, batch_dim)
     q, k, v = [split_heads(x) for x in _project(query, key, value, in_proj_weights, in_proj_bias)]
     if rotary_base is not None:
         q, k = rotary_embedding(q, query_offset, rotary_base), rotary_embedding(k, 0, rotary_base)

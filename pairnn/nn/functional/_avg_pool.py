@@ -19,7 +19,7 @@ from ..._core.precision import widen
 from ..._core.types import Ints, Pair
 from ..._kernels import pooling as faster
 from ..._kernels.pooling import Window
-from ._adaptive_windows import OutputSize, adaptive_average
+from ._indexed_windows import OutputSize, indexed_average
 from ._pool_windows import fitting_window, output_sizes
 from ._sums import reduce_over
 
@@ -96,8 +96,8 @@ def _adaptive_average(
         if not input.is_cpu:  # a GPU sums in a tree, and in float32
             return input.mean(axes, keepdim=True)
         return reduce_over(torch.mean, widen(input), axes).to(input.dtype)
-    pool = adaptive_average if is_onnx_export() else pool
-    return _on_parts(rank, lambda x: pool(x, size), input, output_sizes(rank, size))
+    pool, sizes = indexed_average if is_onnx_export() else pool, output_sizes(rank, size)
+    return _on_parts(rank, lambda x: pool(x, sizes), input, sizes)
 
 
 @operation

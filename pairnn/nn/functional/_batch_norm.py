@@ -59,7 +59,7 @@ def _towards(
     finite = unbiased.reshape(len(unbiased), -1).sum(1, keepdim=True).isfinite()
     for running, batch in ((running_mean, mean.detach().reshape(-1, 2)), (running_var, unbiased)):
         old, batch = running.to(batch.dtype).reshape(len(batch), -1), batch.reshape(len(batch), -1)
-        new = old + momentum * (batch - old)
+        new = (1 - momentum) * old + momentum * batch  # at 1, `old` cannot round a faint batch away
         if running.dtype == torch.float16:  # saturate, in a way that leaves a covariance one
             new = new * (torch.finfo(torch.float16).max / new.abs().amax(1, True)).clamp_max(1)
         running.copy_(torch.where(finite, new, old).view_as(running))

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from ..._core.checks import check_counts, check_rank, check_shape
 from ..._core.operation import operation
 from ..._core.types import Pair, RealTensor
+from ..._tensor.masking import known_finite, not_finite, zeroed
 from ._on_views import on_views
 
 
@@ -18,7 +19,8 @@ def check_odd(op: str, kernel_size: int) -> None:
         raise ValueError(f"{op}: the filter's length must be odd, but is {kernel_size}.")
 
 
-def _check_signal(op: str, input: Pair, padding_mask: Tensor | None) -> None:
+def _signal(op: str, input: Pair, padding_mask: Tensor | None) -> Pair:
+    """`input`, checked, and with 0 for padding that is NaN or infinite."""
     check_rank(op, input, (3, 4, 5))
     if padding_mask is not None and getattr(padding_mask, "dtype", None) != torch.bool:
         raise TypeError(
@@ -26,6 +28,9 @@ def _check_signal(op: str, input: Pair, padding_mask: Tensor | None) -> None:
             f"leave out, but got {getattr(padding_mask, 'dtype', type(padding_mask).__name__)}."
         )
     check_shape(op, "padding_mask", padding_mask, (input.shape[0], *input.shape[2:-1]))
+    if padding_mask is None or known_finite(input):
+        return input
+    return zeroed(padding_mask.unsqueeze(1) & not_finite(input), input)[0]
 
 
 def _strengths(z: Tensor, padding_mask: Tensor | None) -> RealTensor:
@@ -63,7 +68,7 @@ def squeeze_excite(
         input: z.
         weight1, bias1: The real hidden layer, `(hidden, C)` and `(hidden,)`.
         weight2, bias2: The real output layer, `(C, hidden)` and `(C,)`.
-        padding_mask: True at the positions to leave out of the mean.
+        padding_mask: True at the positions to leave out of the mean. A NaN there gives 0.
 
     Shape:
         `(N, C, *S, 2)` to the same, with 1 to 3 axes in S. `padding_mask` is `(N, *S)`.
@@ -74,7 +79,7 @@ def squeeze_excite(
         tensor([[[[1.5000, 2.0000]]]])
     """
     op = "squeeze_excite"
-    _check_signal(op, input, padding_mask)
+    input = _signal(op, input, padding_mask)
     hidden, channels = bias1.numel(), input.shape[1]
     check_shape(op, "weight1", weight1, (hidden, channels))
     check_shape(op, "weight2", weight2, (channels, hidden))
@@ -97,7 +102,7 @@ def efficient_channel_attention(
     Args:
         input: z.
         weight: The real filter w, of odd length.
-        padding_mask: True at the positions to leave out of the mean.
+        padding_mask: True at the positions to leave out of the mean. A NaN there gives 0.
 
     Shape:
         `(N, C, *S, 2)` to the same, with 1 to 3 axes in S. `padding_mask` is `(N, *S)`.
@@ -108,7 +113,7 @@ def efficient_channel_attention(
         tensor([[[[1.5000, 2.0000]]]])
     """
     op = "efficient_channel_attention"
-    _check_signal(op, input, padding_mask)
+    input = _signal(op, input, padding_mask)
     check_shape(op, "weight", weight, (weight.numel(),))
     check_odd(op, weight.numel())
     return _efficient_channel_attention(input, weight, padding_mask)

@@ -7,6 +7,7 @@ from torch.nn import functional as F
 
 from ..._core.checks import check_range, check_rank
 from ..._core.operation import operation
+from ..._core.precision import widen
 from ..._core.types import Pair
 
 
@@ -21,8 +22,10 @@ def _drop(op: str, input: Pair, p: float, training: bool, inplace: bool, rank: i
         ones = input.new_ones((*input.shape[: -rank - 1], *[1] * rank))
     else:
         ones = torch.ones_like(input[..., 0])  # in the input's memory order
-    mask = F.dropout(ones, p).unsqueeze(-1)
-    return input.mul_(mask) if inplace else input * mask
+    gain = F.dropout(widen(ones), p).unsqueeze(-1)
+    if inplace:
+        return input.masked_fill_(gain == 0, 0).mul_(gain)
+    return (torch.where(gain == 0, 0, input) * gain).to(input.dtype)
 
 
 @operation

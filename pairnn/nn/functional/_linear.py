@@ -131,7 +131,7 @@ def embedding(
     if max_norm is not None:
         rows = weight.detach()[input]
         norms = torch.linalg.vector_norm(magnitude(rows), norm_type, dim=-1)
-        shrink = (max_norm / norms).clamp_max(1)[..., None, None]
+        shrink = torch.where(norms > max_norm, max_norm / (norms + 1e-7), 1)[..., None, None]
         weight.detach()[input] = (rows * shrink).to(weight.dtype)
     if sparse and is_eager(input, weight):
         return _SparseLookup.apply(input, weight, padding_idx)

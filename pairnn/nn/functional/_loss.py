@@ -15,6 +15,7 @@ from ..._core.operation import operation
 from ..._core.precision import result_dtype, widen
 from ..._core.types import Ints, Pair, RealTensor
 from ..._tensor.arithmetic import abs_square, conj, mul, scale
+from ..._tensor.masking import without_unweighted
 from ..._tensor.modulus import angle, magnitude, sgn
 from ..._tensor.reductions import count
 
@@ -39,7 +40,7 @@ def check_spreads(op: str, name: str, x: RealTensor, shape: tuple[int, ...]) -> 
         )
 
 
-def operands(
+def checked_operands(
     op: str, input: Pair, target: Pair, reduction: str, weight: RealTensor | None
 ) -> tuple[Pair, Pair, torch.dtype]:
     """Both tensors in the working precision, and the dtype of the loss."""
@@ -53,6 +54,16 @@ def operands(
         check_spreads(op, "weight", weight, logical_shape(input))
     dtype = torch.promote_types(result_dtype(input), target.dtype)
     return widen(input.to(dtype)), widen(target.to(dtype)), dtype
+
+
+def operands(
+    op: str, input: Pair, target: Pair, reduction: str, weight: RealTensor | None
+) -> tuple[Pair, Pair, torch.dtype]:
+    """`checked_operands`, with 0 for the values whose weight is 0."""
+    x, y, dtype = checked_operands(op, input, target, reduction, weight)
+    if weight is not None:
+        x, y = without_unweighted(weight, x, y)
+    return x, y, dtype
 
 
 def or_one(divisor: RealTensor) -> RealTensor:
@@ -83,7 +94,8 @@ def mse_loss(
         target: What it should be.
         reduction: `"mean"`, `"sum"`, or `"none"` for the loss of each value.
         weight: A real factor, not negative, on the loss of each value. The mean divides by the sum
-            of the factors after they are broadcast, and is 0 if all are 0.
+            of the factors after they are broadcast, and is 0 if all are 0. A value with a factor
+            of 0 is left out, even if it is NaN or infinite.
 
     Shape:
         `input` and `target` have one shape `(*, 2)`, and `weight` broadcasts to `(*)`. The result

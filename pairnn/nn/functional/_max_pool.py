@@ -15,7 +15,7 @@ from ..._core.paths import is_onnx_export, use_composed
 from ..._core.types import Ints, Pair
 from ..._kernels import pooling as faster
 from ..._tensor.modulus import magnitude
-from ._adaptive_windows import OutputSize, adaptive_maximum
+from ._indexed_windows import OutputSize, indexed_argmax
 from ._pool_windows import fitting_window, output_sizes, window
 
 
@@ -47,7 +47,8 @@ def _maximum(
     rank: int, pool: Callable[..., Any], input: Pair, windows: faster.Windows, return_indices: bool
 ) -> Pair | tuple[Pair, Tensor]:
     def find(x: Pair) -> Tensor:
-        return pool(magnitude(x.detach()))[1]
+        sizes = magnitude(x.detach())
+        return indexed_argmax(sizes, windows) if is_onnx_export() else pool(sizes)[1]
 
     batched = input.ndim == rank + 3
     output, indices = faster.max_pool(find, _take, input if batched else input[None], windows)
@@ -70,8 +71,7 @@ def _adaptive(
 ) -> Pair | tuple[Pair, Tensor]:
     op = f"adaptive_max_pool{rank}d"
     check_rank(op, input, (rank + 1, rank + 2))
-    real = adaptive_maximum if is_onnx_export() else getattr(F, op)
-    sizes = output_sizes(rank, size)
+    real, sizes = getattr(F, op), output_sizes(rank, size)
     return _maximum(rank, lambda r: real(r, size, True), input, sizes, return_indices)
 
 

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from ..._core.checks import check_choice
 from ..._core.layout import join, parts, split_axis
+from ..._core.paths import is_eager
 from ..._core.types import Pair
 from ._sums import spread
 
@@ -28,6 +29,10 @@ def _matrix(a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> Tensor:
 def entries(matrix: Tensor) -> list[Tensor]:
     """a, b, c, d of `(..., 2, 2)` matrices [[a, b], [c, d]]."""
     return [entry for row in parts(matrix.transpose(-2, -1)) for entry in parts(row)]
+
+
+def _is_readable(x: Tensor) -> bool:
+    return x.is_cpu and is_eager(x)
 
 
 class Mode:
@@ -59,6 +64,14 @@ class Mode:
         """All that the norm does to a centred value, as one `(..., 2, 2)` matrix."""
         gain = self.gain(variance, eps)
         return self.as_matrix(gain if weight is None else self.compose(weight, gain))
+
+    def is_degenerate(self, variance: Tensor, eps: float) -> bool:
+        """Whether rounding has spoilt the gain of this variance. Only the CPU is asked."""
+        return False
+
+    def turn(self, variance: Tensor) -> Tensor | None:
+        """A constant rotation of the values after which rounding cannot spoil their gain."""
+        return None
 
     def identity(self, like: Tensor) -> Tensor:
         """The weight that changes nothing."""
@@ -110,6 +123,23 @@ class Whiten(Mode):
     def compose(self, weight: Tensor, gain: Tensor) -> Tensor:
         # Written out because autocast would run a matmul in half precision.
         return weight[..., :1] * gain[..., :1, :] + weight[..., 1:] * gain[..., 1:, :]
+
+    def is_degenerate(self, variance: Tensor, eps: float) -> bool:
+        if not _is_readable(variance):
+            return False
+        # For a signal of nearly one phase, the determinant is a small difference of large products.
+        rr, ri, _, ii = entries(variance.detach().double())
+        return bool((ri * ri > 0.999 * (rr + eps) * (ii + eps)).any())
+
+    def turn(self, variance: Tensor) -> Tensor:
+        # Jacobi's rotation, which makes V diagonal. A real signal stays exactly where it is.
+        rr, ri, _, ii = entries(variance.detach())
+        size = (rr + ii).clamp_min(torch.finfo(variance.dtype).tiny)
+        gap, cross = (rr - ii) / size, 2 * ri / size
+        reach = (gap.abs() + (gap * gap + cross * cross).sqrt()).clamp_min(1e-3)
+        tangent = torch.where(gap < 0, -cross, cross) / reach
+        cos = (1 + tangent * tangent).rsqrt()
+        return _matrix(cos, tangent * cos, -tangent * cos, cos)
 
     def identity(self, like: Tensor) -> Tensor:
         return torch.eye(2, dtype=like.dtype, device=like.device).expand_as(like)
@@ -192,12 +222,16 @@ def rescale(
     bias: Pair | None,
     eps: float,
     by_channel: bool = True,
+    turn: Tensor | None = None,
 ) -> Pair:
     """weight gain(variance) centred + bias, where everything broadcasts.
 
     A weight `by_channel` is small, and is merged with the gain. One for each value is not.
+    If the values and their variance have been given a `turn`, the gain takes it back.
     """
     gain = mode.gain(variance, eps)
+    if turn is not None:
+        gain = mode.compose(turn.transpose(-2, -1), gain)
     if weight is None or by_channel:
         output = mode.apply(gain if weight is None else mode.compose(weight, gain), centred)
     else:
@@ -217,4 +251,15 @@ def normalise(
     """The formula of every norm: the output, with the mean and the variance that it used."""
     centred, mean = centre(x, average)
     variance = mode.variance(centred, average)
-    return rescale(mode, centred, variance, weight, bias, eps, by_channel), mean, variance
+    degenerate = mode.is_degenerate(variance, eps)
+    if degenerate and x.dtype == torch.float32:
+        weight, bias = (t if t is None else t.double() for t in (weight, bias))
+        output, mean, variance = normalise(mode, average, eps, x.double(), weight, bias, by_channel)
+        return output.float(), mean.float(), variance.float()
+    # Values that cannot be looked at may be degenerate too.
+    turn = mode.turn(variance) if degenerate or not _is_readable(variance) else None
+    used = variance
+    if turn is not None:
+        centred = mode.apply(turn, centred)
+        used = mode.variance(centred, average)
+    return rescale(mode, centred, used, weight, bias, eps, by_channel, turn), mean, variance

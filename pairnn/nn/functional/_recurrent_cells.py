@@ -20,7 +20,7 @@ from torch.nn import functional as F
 from ..._core.checks import check_choice, check_rank, check_same_dtype, check_shape, check_size
 from ..._core.layout import block_weight, split_axis
 from ..._core.operation import operation
-from ..._core.precision import no_autocast, widen
+from ..._core.precision import check_state_dtype, no_autocast, widen, working_dtype
 from ..._core.types import Pair, RealTensor
 from ..._kernels import recurrent as faster
 from ..._kernels.gpu import Sample, Trial, trials
@@ -28,7 +28,7 @@ from ._activation import modrelu
 from ._linear import linear
 
 State = tuple[Pair, ...]
-"""`(h, c)` for an LSTM, and otherwise `(h,)`."""
+"""`(h, c)` for an LSTM, and otherwise `(h,)`. It is returned in float32 at least."""
 
 
 class Weights(NamedTuple):
@@ -97,7 +97,7 @@ class Kind:
             return tuple([input.new_zeros(shape) for shape in shapes])
         for name, x, shape in zip(self.state_names, hx, shapes, strict=True):
             check_shape(op, name, x, shape)
-            check_same_dtype(op, input=input, hx=x)
+            check_state_dtype(op, input, x)
         return tuple(hx)
 
 
@@ -177,7 +177,7 @@ def run_steps(
     else:
         with nullcontext() if kind.follows_autocast else no_autocast(x):
             output, *final = _loop(kind, sizes, reverse, *tensors)
-    return output.to(x.dtype), tuple([s.to(x.dtype) for s in final])
+    return output.to(x.dtype), tuple([s.to(working_dtype(x)) for s in final])
 
 
 def _tried(kind: Kind, x: Pair, h: Pair, c: Pair | None, *weights: Pair) -> tuple[Pair, ...]:
@@ -207,8 +207,8 @@ def _step(op: str, kind: Kind, input: Pair, hx: Sequence[Pair] | None, w: Weight
     if not kind.follows_autocast or (input.ndim == 3 and faster.usable(input, *state, *w)):
         return run_steps(kind, input.unsqueeze(0), None, state, w, reverse=False)[1]
     from_input = widen(linear(input, w.weight_ih, w.bias_ih))
-    from_hidden = widen(linear(state[0], w.weight_hh, w.bias_hh))
-    return tuple([x.to(input.dtype) for x in kind.update(from_input, from_hidden, state)])
+    from_hidden = widen(linear(state[0].to(w.weight_hh.dtype), w.weight_hh, w.bias_hh))
+    return kind.update(from_input, from_hidden, tuple([widen(s) for s in state]))
 
 
 @operation

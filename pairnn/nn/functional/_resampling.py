@@ -93,6 +93,7 @@ def grid_sample(
     """Read an image or a volume at given points, interpolating between its pixels.
 
     The real and the imaginary part are each sampled as `torch.nn.functional.grid_sample` would.
+    Like that function, it has no forward-mode derivative.
 
     Args:
         input: A pair tensor.

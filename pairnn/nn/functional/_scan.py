@@ -9,7 +9,7 @@ from ..._core.dims import resolve_dim
 from ..._core.layout import move_axis
 from ..._core.operation import operation
 from ..._core.paths import is_onnx_export
-from ..._core.precision import widen
+from ..._core.precision import working_dtype
 from ..._core.types import Pair
 from ..._kernels import scan_composed as faster
 from ..._tensor.arithmetic import product
@@ -53,8 +53,9 @@ def _check_fits(name: str, x: Pair, shape: tuple[int, ...]) -> None:
 def linear_scan(decay: Pair, input: Pair, dim: int = 0, initial: Pair | None = None) -> Pair:
     """Run the recurrence h[t] = decay[t] h[t - 1] + input[t], and return every h[t].
 
-    A sequence of L steps takes about 2 log2(L) rounds of whole-tensor operations, in float32 at
-    least. Nothing is divided, so a decay of 0 is allowed, and starts the sequence afresh.
+    A sequence of L steps takes about 2 log2(L) rounds of whole-tensor operations. Nothing is
+    divided, so a decay of 0 is allowed, and starts the sequence afresh. The states are computed and
+    returned in float32 at least, so that the last can serve as the next call's `initial`.
 
     Args:
         decay: The factor at each step. It broadcasts against `input`. If it is the same at every
@@ -75,8 +76,7 @@ def linear_scan(decay: Pair, input: Pair, dim: int = 0, initial: Pair | None = N
     """
     dim = resolve_dim("linear_scan", dim, input.ndim - 1)
     _check_fits("decay", decay, logical_shape(input))
-    dtype = torch.promote_types(decay.dtype, input.dtype)
-    x = move_axis(widen(input.to(dtype)), dim, 0)
+    x = move_axis(input.to(torch.promote_types(decay.dtype, working_dtype(input))), dim, 0)
     a = move_axis(decay.to(x.dtype)[(None,) * (input.ndim - decay.ndim)], dim, 0)
     initial = x.new_zeros(2) if initial is None else initial.to(x.dtype)
     _check_fits("initial", initial, logical_shape(x)[1:])
@@ -84,4 +84,4 @@ def linear_scan(decay: Pair, input: Pair, dim: int = 0, initial: Pair | None = N
     if a.shape[0] == 1 and (x.is_cpu or x.is_cuda) and not is_onnx_export():
         a = a.double()
     states = faster.scan(_formula, a, x, initial) if x.shape[0] else x
-    return move_axis(states, 0, dim).to(dtype)
+    return move_axis(states, 0, dim)

@@ -21,7 +21,8 @@ from ..._core.checks import (
 from ..._core.operation import operation
 from ..._core.precision import result_dtype, widen
 from ..._core.types import Ints, Pair, PairOrReal
-from ..._tensor.products import einsum
+from ..._tensor.products import contract
+from ..._tensor.subscripts import larger_first
 from ...fft._axes import along, excerpt, resize
 from ...fft._transform import transform
 
@@ -81,7 +82,10 @@ def _spectral_conv(
             weight = crop(weight, dim, size)
         x = crop(x, dim, weight.shape[dim])
 
-    x = widen(einsum("bi...,oi...->bo...", x, weight))
+    bins = [f"k{axis}" for axis in range(rank)]
+    operands, terms = (x, weight.to(x.dtype)), (["b", "i", *bins], ["o", "i", *bins])
+    i, j = larger_first((0, 1), operands)
+    x = widen(contract(operands[i], operands[j], terms[i], terms[j], ["b", "o", *bins]))
 
     for dim, size in sizes.items():
         if dim == halved:

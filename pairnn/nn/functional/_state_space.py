@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -16,11 +18,14 @@ from ..._core.checks import (
 )
 from ..._core.layout import join, move_axis, parts, split_axis
 from ..._core.operation import operation
-from ..._core.precision import widen
+from ..._core.paths import is_compile, is_eager
+from ..._core.precision import check_state_dtype, widen, working_dtype
 from ..._core.types import Pair, PairOrReal, RealTensor
+from ..._kernels.blocks import product_dtype
 from ..._kernels.selective_composed import selective_scan
 from ..._tensor.boundary import from_real
 from ..._tensor.elementary import exp
+from ..._tensor.masking import known_finite, nan_where, set_aside
 from ._linear import linear
 from ._on_views import on_views
 from ._scan import linear_scan
@@ -59,7 +64,8 @@ class _Layout:
                 f"shape {self.shape}. If it holds real values, set `pair_input=False`."
             )
         check_shape(self.op, "D", skip, self.shape[-1:])
-        check_same_dtype(self.op, input=self.input, D=skip, hx=hx)
+        check_same_dtype(self.op, input=self.input, D=skip)
+        check_state_dtype(self.op, self.input, hx)
         x = self.input if self.batched else self.input.unsqueeze(1)
         x = x.transpose(0, 1) if self.swapped else x
         check_counts(self.op, **{"the sequence's length": x.shape[0]})
@@ -70,11 +76,11 @@ class _Layout:
         return x, hx[0] if self.batched else hx
 
     def finish(self, y: Tensor, h: Pair, skip: RealTensor) -> tuple[Tensor, Pair]:
-        """y + D x and the last state, laid out as the caller's. The state has D's precision."""
+        """y + D x and the last state, in float32 at least, laid out as the caller's."""
         y = y.transpose(0, 1) if self.swapped else y
         y = y if self.batched else y.squeeze(1)
         gain = join(skip, skip) if self.pair_input else skip
-        h = h.to(skip.dtype, copy=True)  # a view would keep every earlier state alive
+        h = h.to(working_dtype(skip), copy=True)  # a view would keep every earlier state alive
         return (gain * self.input + y).to(self.input.dtype), h[None] if self.batched else h
 
 
@@ -154,6 +160,35 @@ def _over_a_chunk(powers: Pair, B: Pair, C: Pair) -> tuple[Pair, Pair, Pair]:
     return readout, response.flip(-1), kernel[:, lag.clamp_min(0)] * (lag >= 0)
 
 
+class _CausalGradient(torch.autograd.Function):
+    """Passes y on. A NaN in its gradient goes round the product, to that step of x and earlier."""
+
+    @staticmethod
+    def forward(ctx: Any, y: Tensor, x: Tensor) -> Tensor:
+        return y.view_as(y)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor | None]:
+        if known_finite(grad):
+            return grad, None
+        grad, bad = set_aside(grad)
+        return grad, nan_where(bad.flip(-1).cumsum(-1).flip(-1) > 0, grad).expand_as(grad)
+
+
+def _causal_product(x: Tensor, matrix: Pair, pair_input: bool) -> Tensor:
+    """`_project` by a lower triangular matrix, whose zeros must carry no NaN back in time."""
+    x = x if pair_input else x.unsqueeze(-1)
+    x = x if x.dtype == torch.float64 else x.to(product_dtype(x))  # it may overflow there
+    finite, bad = (x, None) if known_finite(x) else set_aside(x)
+    y = _project(finite if pair_input else finite.squeeze(-1), matrix, pair_input, pair_input)
+    y = y if pair_input else y.unsqueeze(-1)
+    if y.requires_grad and (is_eager(y) or is_compile()):
+        y = _CausalGradient.apply(y, x)
+    if bad is not None:
+        y = y + nan_where(bad.long().cumsum(-1) > 0, y)
+    return y if pair_input else y.squeeze(-1)
+
+
 def _s4d_chunks(
     x: Tensor, h: Pair, a: Pair, B: Pair, C: Pair, pair_input: bool
 ) -> tuple[Tensor, Pair]:
@@ -169,7 +204,7 @@ def _s4d_chunks(
     first = h.transpose(0, 1)
     states = linear_scan(powers[:, None, None, :, -1], added, 1, first)
     before = torch.cat((first[:, None], states[:, :-1]), dim=1).flatten(1, 2).to(C.dtype)
-    y = _project(x, convolution, pair_input, pair_input)
+    y = _causal_product(x, convolution, pair_input)
     y = split_axis(y + _project(before, readout, pair_output=pair_input), 1, grid)
     return move_axis(y, (0, 3), (3, 1)).flatten(0, 1), states[:, -1].transpose(0, 1)
 

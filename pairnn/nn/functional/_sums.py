@@ -8,8 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-import torch
 from torch import Tensor
+
+from ..._core.paths import is_tracing
 
 
 def reduce_over(reduction: Callable[..., Tensor], x: Tensor, dims: Sequence[int]) -> Tensor:
@@ -21,7 +22,7 @@ def reduce_over(reduction: Callable[..., Tensor], x: Tensor, dims: Sequence[int]
 
 def spread(values: Tensor, like: Tensor) -> Tensor:
     """`values`, to be broadcast against `like` in a way that sums its gradient axis by axis."""
-    if torch.compiler.is_compiling() or torch.jit.is_tracing() or not values.requires_grad:
+    if is_tracing() or not values.requires_grad:
         return values  # a compiler orders its own sums, and an exported graph would store this
     sizes = [1] * (like.ndim - values.ndim) + list(values.shape)
     for axis in sorted(range(like.ndim), key=like.size):  # so the longest is summed first

@@ -8,12 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor, distributed
 
+from ..._core.devices import has_float64
 from ..._core.operation import operation
 from ..._core.precision import widen
 from ..._core.types import Pair, RealTensor
 from ._batch_norm import batch_norm, check_state, update_running
 from ._norm import per_channel
-from ._norm_modes import centre, get_mode, rescale
+from ._norm_modes import centre, get_mode
 from ._sums import reduce_over, spread
 
 
@@ -89,7 +90,16 @@ def sync_batch_norm(
         return reduce_over(torch.sum, values, [0, *range(2, x.ndim - 1)]) / max(count, 1)
 
     centred, own_mean = centre(x, here)
-    own = [x.new_full((1,), count), own_mean, kind.variance(centred, here)]
+    own_variance = kind.variance(centred, here)
+    turn = kind.turn(own_variance)
+    if turn is not None:
+        # Each process measures its values in its own frame, where rounding cannot spoil them. The
+        # common frame needs float64, but only for a few numbers in each channel.
+        centred = kind.apply(turn, centred)
+        turn = turn.double() if has_float64(x.device) else turn
+        turned = kind.variance(centred, here).to(turn.dtype)
+        own_variance = kind.compose(turn.mT, kind.compose(turned, turn))
+    own = [x.new_full((1,), count), own_mean, own_variance]
     counts, means, variances = _gather(own, process_group)
     total = counts.detach().sum().clamp_min(1)
 
@@ -101,6 +111,13 @@ def sync_batch_norm(
     offsets, mean = centre(means, across)
     variance = across(variances) + kind.variance(offsets, across)
     update_running(running_mean, running_var, mean, variance, total, momentum)
-    centred = centred + spread(offsets[distributed.get_rank(process_group)], x)
-    output = rescale(kind, centred, variance, per_channel(weight, x), per_channel(bias, x), eps)
+    gain = kind.gain(variance, eps)
+    if (weight := per_channel(weight, x)) is not None:
+        gain = kind.compose(weight, gain)
+    offset = kind.apply(gain, offsets[distributed.get_rank(process_group)][None])
+    if (bias := per_channel(bias, x)) is not None:
+        offset = offset + bias
+    if turn is not None:
+        gain = kind.compose(gain, turn.mT)
+    output = kind.apply(gain.to(x.dtype), centred) + spread(offset.to(x.dtype), x)
     return (output.relu() if crelu else output).to(input.dtype)

@@ -17,8 +17,8 @@ from ._norm import group_norm, layer_norm, rms_norm
 
 
 def _image(sample: Sample) -> Pair:
-    """Six channels, last in memory, with values for more than one program."""
-    return sample(2, 9, 11, 6, 2).movedim(-2, 1)
+    """Six channels, last in memory, with values for two programs of several tiles."""
+    return sample(2, 13, 15, 6, 2).movedim(-2, 1)
 
 
 def _alone(function: Callable[[Pair], Tensor], sample: Sample) -> Iterator[Trial]:
@@ -41,24 +41,24 @@ def _cprelu(sample: Sample) -> Iterator[Trial]:
 
 @trials("max_pool")
 def _max_pool(sample: Sample) -> Iterator[Trial]:
-    yield max_pool2d, _image(sample), 3, 2, 1
-    yield adaptive_max_pool1d, sample(2, 3, 37, 2), 5
+    yield max_pool2d, _image(sample), 3, 1, 1
+    yield adaptive_max_pool1d, sample(1, 3, 601, 2), 2
 
 
 @trials("channel_norm")
 def _channel_norm(sample: Sample) -> Iterator[Trial]:
     whiten = partial(batch_norm, training=True, crelu=True)
     yield whiten, _image(sample), None, None, sample(6, 2, 2).float(), sample(6, 2).float()
-    yield partial(group_norm, mode="split"), sample(2, 6, 37, 2), 2, sample(6, 2), sample(6, 2)
+    yield partial(group_norm, mode="split"), sample(1, 6, 523, 2), 2, sample(6, 2), sample(6, 2)
     running = sample(6, 2).detach(), sample(6).detach().exp()
     yield partial(batch_norm, mode="circular"), _image(sample), *running
 
 
 @trials("layer_norm")
 def _layer_norm(sample: Sample) -> Iterator[Trial]:
-    rows = sample(20, 37, 2)
-    yield partial(layer_norm, mode="whiten"), rows, (37,), sample(37, 2, 2), sample(37, 2)
-    yield rms_norm, rows, (37,), None, 1e-5
+    rows = sample(35, 67, 2)
+    yield partial(layer_norm, mode="whiten"), rows, (67,), sample(67, 2, 2), sample(67, 2)
+    yield rms_norm, rows, (67,), None, 1e-5
 
 
 @trials("update_running")

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
+from torch.optim.swa_utils import AveragedModel
 
 from ..._core.checks import check_counts, check_module, check_positive
 from ..._core.precision import no_autocast
+from ..._core.private import WRAPPED_NAMES
 from ..._core.types import Pair
 from ..._tensor.products import matmul
 from .. import init
@@ -17,6 +20,8 @@ from .._base import Layer
 from ._weights import Patterns, check_unpruned, choose, weights_of
 
 M = TypeVar("M", bound=nn.Module)
+
+_WRAPPERS = (nn.parallel.DistributedDataParallel, nn.DataParallel, AveragedModel)
 
 
 class _LowRank(Layer):
@@ -117,11 +122,22 @@ def merge_adapters(model: M) -> M:
     return model
 
 
+def _plain_parameters(module: nn.Module, prefix: str) -> Iterator[tuple[str, Tensor]]:
+    """`named_parameters`, without the names under which wrappers keep their modules."""
+    yield from ((prefix + name, p) for name, p in module.named_parameters(recurse=False))
+    for name, child in module._modules.items():  # named_children skips a reused one
+        is_wrapped = name in WRAPPED_NAMES or (name == "module" and isinstance(module, _WRAPPERS))
+        if child is not None:
+            yield from _plain_parameters(child, prefix if is_wrapped else f"{prefix}{name}.")
+
+
 def adapter_state_dict(model: nn.Module) -> dict[str, Tensor]:
     """Return the adapters' entries of the state dict, which is all that their training changes.
 
-    To use them, give the base model the same adapters, and call `load_state_dict` with
-    `strict=False`. Running statistics move too, unless `freeze_bn` holds them.
+    The keys are those of the plain model, even if it or a part of it is compiled or wrapped for
+    DDP. To use them, give the base model the same adapters, and before you wrap it call
+    `load_state_dict` with `strict=False`. An adapter that finds no place raises an error even then.
+    Running statistics move too, unless `freeze_bn` holds them.
 
     Args:
         model: A model that has been through `add_adapters`.
@@ -137,5 +153,4 @@ def adapter_state_dict(model: nn.Module) -> dict[str, Tensor]:
     own = _adapter_parameters(model)
     if not own:
         raise ValueError("adapter_state_dict: `model` has no adapters. Were they merged already?")
-    named = model.named_parameters(remove_duplicate=False)
-    return {name: parameter.detach() for name, parameter in named if parameter in own}
+    return {name: p.detach() for name, p in _plain_parameters(model, "") if p in own}

@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from ..._core.trees import leaves, map_tensors
+from ..._intercept import label
 from .._activation import Split
 from .._base import Layer, as_module
-from ._findings import Finding, advise, label
+from ._findings import Finding, advise
 from ._follower import Follower
 from ._probe import could_be_pair
 
@@ -72,6 +73,9 @@ def audit(
     - It takes one of the two parts, or the magnitude.
     - It is an activation that is applied to each part, such as `torch.nn.ReLU`.
 
+    It also reports a real factor or mask that fits the batch and channels, but that the pair axis
+    shifts on to the next axes, as in `h * gain[:, :, None, None]`.
+
     Only the branches that this example takes are checked. If a wrong operation makes a later layer
     fail, the findings up to that point are returned. The model's buffers, the example and the
     random state are left as they were.
@@ -97,22 +101,25 @@ def audit(
     model = as_module("audit", model)
     given = example if type(example) is tuple else (example,)
     inputs = map_tensors(lambda x: x.detach().clone(), given)
-    follower = Follower()
+    follower = Follower(model)
     _mark_inputs(follower, inputs, pair_input)
     saved = [(buffer, buffer.clone()) for buffer in model.buffers()]
+    tables = [(module._buffers, dict(module._buffers)) for module in model.modules()]
     accelerators = [x.device for x in leaves(inputs) if not x.is_cpu][:1]
     device_type = accelerators[0].type if accelerators else "cpu"
     with torch.no_grad(), torch.random.fork_rng(accelerators, device_type=device_type):
         try:
-            with follower.following(model):
+            with follower.following():
                 model(*inputs)
-        except (RuntimeError, ValueError):
+        except (RuntimeError, TypeError, ValueError):
             follower.blame_refusal()
             if not follower.findings:
                 raise
         finally:
             for buffer, old in saved:
                 buffer.copy_(old)
+            for table, entries in tables:  # a buffer may also be assigned anew
+                table.update(entries)
     layers = [(path, m) for path, m in model.named_modules() if isinstance(m, Layer)]
     built_in = [finding for entry in layers for finding in _built_in_faults(*entry)]
     return list(dict.fromkeys([*built_in, *follower.findings]))

@@ -3,15 +3,7 @@
 from __future__ import annotations
 
 import re
-import traceback
 from dataclasses import dataclass
-from pathlib import Path
-
-import torch
-from torch import nn
-
-_TORCH, _PAIRNN = Path(torch.__file__).parent, Path(__file__).parents[2]
-_PASSING_ON = _TORCH, Path(__file__).parent, _PAIRNN / "_core", _PAIRNN / "nn" / "_base.py"
 
 
 @dataclass(frozen=True)
@@ -45,25 +37,6 @@ class Finding:
     def __str__(self) -> str:
         place = ", ".join(filter(None, (self.module, self.source)))
         return f"{self.operation} in {place}: {self.problem}. Use {self.fix}."
-
-
-def label(path: str, module: nn.Module) -> str:
-    return f"{path or 'the model'} ({type(module).__name__})"
-
-
-def _callers() -> list[tuple[Path, int | None]]:
-    """The calls that led here, the innermost first, without torch's and the audit's own."""
-    frames = [(Path(frame.filename), frame.lineno) for frame in traceback.extract_stack()][::-1]
-    return [f for f in frames if not any(map(f[0].is_relative_to, _PASSING_ON))]
-
-
-def called_by_a_layer() -> bool:
-    """Whether pairnn's own layers make the current call. They address the pair axis on purpose."""
-    return any(_callers()[0][0].is_relative_to(_PAIRNN / name) for name in ("nn", "_view"))
-
-
-def source() -> str:
-    return next((f"{file}:{n}" for file, n in _callers() if not file.is_relative_to(_PAIRNN)), "")
 
 
 _SPECIFIC = {
@@ -112,6 +85,10 @@ _SPECIFIC = {
         "pairnn.abs first, or a pairnn max pool",
     ),
 }
+TIMES_COMPLEX = (
+    "it takes both parts for real values, and gives a complex tensor with one axis too many",
+    "the view, as in pairnn.as_complex(x) * 1j",
+)
 _GENERAL = "it treats the real and imaginary parts as unrelated real numbers"
 
 

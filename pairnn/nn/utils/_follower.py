@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 from torch import Tensor, nn
 from torch.utils.weak import WeakIdKeyDictionary
 
-from ..._core.interception import Interceptor, name_of
+from ..._core.signatures import is_declared
 from ..._core.trees import leaves
 from ..._core.types import Holds
 from ..._core.view import Complex
-from ._findings import Finding, advise, called_by_a_layer, label, source
+from ..._intercept import Interceptor, RunningModules, callers, name_of, package_of, source_line
+from ._broadcasts import BROADCASTING, lands_late
+from ._findings import TIMES_COMPLEX, Finding, advise
 from ._probe import Probe, could_be_pair, holds_numbers
 
 # Real activations with no complex meaning of their own: on a pair they are the split activation.
@@ -24,9 +26,11 @@ _CONSTANT = re.compile(r"(new_)?(ones|full)(_like)?|eye")
 _SELECTING = re.compile(r"getitem|select|unbind|narrow|split|chunk")
 _BUILDING = re.compile(r"stack|cat|permute|movedim|transpose|view|reshape|unflatten")
 _NO_OP = re.compile(r"conj(_physical)?|real")  # on a float tensor, so no probe would notice
+_ARITHMETIC = re.compile(r"mul(tiply)?|r?(true_?)?div(ide)?|add|r?sub")
 _NORM = re.compile(r"(linalg_)?(vector_)?norm")
 # Where `dim` comes, in the calls that may change nothing when it names the pair axis.
 _DIM_AT = {"roll": 2, "split": 2, "chunk": 2, "squeeze": 1, "narrow": 1, "index_select": 1}
+_HANDED_A_CALL = Interceptor.__torch_function__.__code__
 _WHOLE_PARTS = (slice(None), slice(1), slice(0, 1), slice(1, 2))
 
 
@@ -53,12 +57,21 @@ def _is_product(name: str, args: Any) -> bool:
     return name in ("square", "mul") or exponent == 2
 
 
+class _Modules(RunningModules):
+    def __init__(self, model: nn.Module, pairs: WeakIdKeyDictionary) -> None:
+        super().__init__(model)
+        self.pairs, self.given_pair = pairs, dict[nn.Module, bool]()
+
+    def entered(self, path: str, module: nn.Module, args: tuple[Any, ...]) -> None:
+        self.given_pair[module] = any(self.pairs.get(x, False) for x in leaves(args))
+
+
 class Follower(Interceptor):
     """Knows which tensors are pairs, and collects the calls that mistreat them."""
 
     enters_layers = True
 
-    def __init__(self) -> None:
+    def __init__(self, model: nn.Module) -> None:
         super().__init__()
         self.findings: list[Finding] = []
         self.pairs = WeakIdKeyDictionary()  # True for a pair, False for a real; absent if unknown
@@ -68,18 +81,17 @@ class Follower(Interceptor):
         # The model's own tensors that could be pairs, and what comes of them alone, each with the
         # findings that count if it is ever used as a pair.
         self.doubts = WeakIdKeyDictionary()
-        self.modules: list[tuple[str, nn.Module, bool]] = []  # path, module, was given a pair
+        self.modules = _Modules(model, self.pairs)
 
     def mark(self, result: Any, is_pair: bool) -> None:
         for x in leaves(result):
             self.pairs[x] = is_pair and could_be_pair(x)
 
     def finding(self, name: str, advice: tuple[str, str] | None = None) -> Finding:
-        path, module, _ = self.modules[-1]
-        return Finding(name, label(path, module), source(), *(advice or advise(name)))
+        return Finding(name, self.modules.place, source_line(), *(advice or advise(name)))
 
     def intercept(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        if hasattr(function, "meanings"):
+        if is_declared(function):
             return self._run_operation(function, args, kwargs)
         result, name = function(*args, **kwargs), _name(function)
         if leaves((args, kwargs), Complex) and name != "view_as_real":
@@ -135,19 +147,20 @@ class Follower(Interceptor):
             else:
                 self.products[result] = self.products[given[0]]
         elif any(known):
-            is_pair, findings = self._judge(name, function, args, kwargs)
+            is_pair, findings = self._judge(name, function, args, kwargs, changed)
             self.findings += findings
             self.mark(changed, is_pair)
-            if findings and _is_product(name, args):
+            if findings and _is_product(name, args) and findings[0].problem == advise(name)[0]:
                 self.products[result] = findings[0]
         elif _BUILDING.fullmatch(name):
             return  # it may be making a pair by hand
         elif known and name != "setitem":
             self.mark(result, False)
         elif self._only_state(given):
-            is_pair, findings = self._judge(name, function, args, kwargs)
-            for x in filter(could_be_pair, leaves(changed) if is_pair else ()):
-                self.doubts[x] = [f for y in given for f in self.doubts.get(y, [])] + findings
+            is_pair, findings = self._judge(name, function, args, kwargs, changed)
+            for x in leaves(changed) if is_pair else ():
+                if x.shape[-1:] == (2,) and holds_numbers(x):
+                    self.doubts[x] = [f for y in given for f in self.doubts.get(y, [])] + findings
 
     def _follow_constants(self, name: str, given: list[Tensor], changed: Any) -> None:
         """A real constant stays one until it meets other values, or is arranged by hand."""
@@ -163,12 +176,15 @@ class Follower(Interceptor):
         with_axes = [x for x in given if x.ndim > 0]
         return bool(with_axes) and all(x in self.doubts for x in with_axes)
 
+    def _may_be_pair(self, x: Tensor) -> bool:
+        """A tensor of unknown origin, such as the model's own parameter, is a pair if it can be."""
+        return self.pairs.get(x, could_be_pair(x))
+
     def _judge(
-        self, name: str, function: Callable[..., Any], args: Any, kwargs: Any
+        self, name: str, function: Callable[..., Any], args: Any, kwargs: Any, result: Any
     ) -> tuple[bool, list[Finding]]:
         """Whether a stock call's results go on as pairs, and the finding if the call is wrong."""
-        # A tensor of unknown origin, such as the model's own parameter, is a pair if it can be.
-        probe = Probe(function, args, kwargs, lambda x: self.pairs.get(x, could_be_pair(x)))
+        probe = Probe(function, args, kwargs, self._may_be_pair)
         misplaced = name in ("getitem", "setitem") and _slices_the_pair_axis(args[1])
         if _SELECTING.fullmatch(name) and not misplaced and probe.selects_one_part():
             return False, []
@@ -178,40 +194,44 @@ class Follower(Interceptor):
             misplaced = bool(_names_the_pair_axis(args, kwargs, _DIM_AT[name]))
         if _NORM.fullmatch(name) and probe.ignores_phase():
             return False, []
-        if _SPLIT.fullmatch(name) or _NEUTRAL.fullmatch(name) or called_by_a_layer():
+        if _SPLIT.fullmatch(name) or _NEUTRAL.fullmatch(name) or self._called_by_a_layer():
             return True, []
         # In eval mode a dropout changes nothing, but it will in training.
         dormant = "dropout" in name and kwargs.get("p", 1) > 0
         wrong = misplaced or dormant or _NO_OP.fullmatch(name) or not probe.is_complex_linear()
-        return True, [self.finding(name)] if wrong else []
+        if wrong:
+            is_native = _ARITHMETIC.fullmatch(name) and any(x.is_complex() for x in leaves(result))
+            return True, [self.finding(name, TIMES_COMPLEX if is_native else None)]
+        operands = leaves((args, kwargs)) if BROADCASTING.fullmatch(name) else []
+        pairs = [x for x in operands if self._may_be_pair(x)]
+        reals = [x for x in operands if not self._may_be_pair(x)]
+        late = [advice for x in reals for pair in pairs[:1] if (advice := lands_late(x, pair))]
+        return True, [self.finding(name, advice) for advice in late]
+
+    def _called_by_a_layer(self) -> bool:
+        """Whether pairnn's layers or its view make the call. They address the parts on purpose."""
+        frames = [frame for frame, _ in callers() if package_of(frame) != "torch"]
+        modes = [i for i, frame in enumerate(frames) if frame.f_code is _HANDED_A_CALL]
+        if package_of(frames[modes[0] + 1]) != "pairnn":
+            return False
+        layers = (is_declared(type(module).forward) for _, module in self.modules.stack)
+        return len(modes) > 1 or any(layers)
 
     def blame_refusal(self) -> None:
         """After an exception: if a stock layer refused a pair tensor, that is a finding too."""
-        _, module, given_pair = self.modules[-1]
+        _, module = self.modules.innermost
         if (
-            given_pair
+            self.modules.given_pair.get(module)
             and type(module).__module__.startswith("torch.")
             and not list(module.children())
         ):
             self.findings.append(self.finding(type(module).__name__.lower()))
 
     @contextmanager
-    def following(self, model: nn.Module) -> Iterator[None]:
-        paths = {module: path for path, module in model.named_modules()}
-        held = [x for module in paths for x in vars(module).values() if isinstance(x, Tensor)]
+    def following(self) -> Iterator[None]:
+        model = self.modules.model
+        held = [x for m in model.modules() for x in vars(m).values() if isinstance(x, Tensor)]
         for x in filter(could_be_pair, (*model.parameters(), *model.buffers(), *held)):
             self.doubts[x] = []
-
-        def enter(module: nn.Module, args: Any) -> None:
-            given_pair = any(self.pairs.get(x, False) for x in leaves(args))
-            self.modules.append((paths[module], module, given_pair))
-
-        def leave(module: nn.Module, args: Any, output: Any) -> None:
-            self.modules.pop()
-
-        with ExitStack() as stack:
-            for module in paths:
-                stack.enter_context(module.register_forward_pre_hook(enter, prepend=True))
-                stack.enter_context(module.register_forward_hook(leave))
-            stack.enter_context(self)
+        with self.modules, self:
             yield

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.prune import BasePruningMethod
+from torch.nn.utils.spectral_norm import SpectralNorm
+from torch.nn.utils.weight_norm import WeightNorm
 
 from ..._core.checks import check_pair, check_rank, check_size
 from ..._core.layout import block_weight, on_channels
@@ -18,10 +22,13 @@ from ..._kernels.conv_plan import Options
 from ..._tensor.arithmetic import conj
 from .._base import Layer
 from .._batch_norm import _BatchNorm
-from .._conv import _ConvNd
+from .._conv import _Conv, _ConvNd, _ConvTranspose
+from .._variational import _VariationalConv
 from ..functional._conv import pad_order, padding_widths
 from ..functional._norm_modes import get_mode
 from ..functional._padding import pad
+
+_WEIGHT_HOOKS = (BasePruningMethod, SpectralNorm, WeightNorm)
 
 
 class _FusedConv(Layer):
@@ -30,7 +37,7 @@ class _FusedConv(Layer):
     _options = ("crelu",)
     crelu = False
 
-    def __init__(self, conv: nn.modules.conv._ConvNd, crelu: bool = False) -> None:
+    def __init__(self, conv: nn.Conv1d | nn.Conv2d | nn.Conv3d, crelu: bool = False) -> None:
         super().__init__()
         self.conv, self.crelu = conv, crelu
 
@@ -45,7 +52,9 @@ class _FusedConv(Layer):
         check_pair("fused convolution", "input", input)
         check_rank("fused convolution", input, (rank + 1, rank + 2))
         check_size("fused convolution", input, -rank - 1, conv.in_channels // 2, "channels")
-        if output_size is None and use_fused(input, conv.weight, conv.bias):
+        # A hook such as pruning's keeps a plain attribute, which only a call of `conv` renews.
+        stored = "weight" not in conv.__dict__ and "bias" not in conv.__dict__
+        if stored and output_size is None and use_fused(input, conv.weight, conv.bias):
             before, after = padding_widths(
                 "fused convolution", conv.padding, conv.kernel_size, conv.stride, conv.dilation
             )
@@ -77,6 +86,39 @@ def _check(conv: nn.Module, bn: nn.Module) -> None:
         )
 
 
+def _check_plain(layer: nn.Module, kinds: tuple[type, ...], steps: tuple[str, ...]) -> None:
+    """Refuse a layer that computes more than its weights say."""
+    stores = [store for m in layer.modules() for store in (m._forward_pre_hooks, m._forward_hooks)]
+    hooks = [hook for store in stores for hook in store.values()]
+    if not all(isinstance(hook, _WEIGHT_HOOKS) for hook in hooks):
+        raise ValueError(
+            f"fuse_conv_bn: the {type(layer).__name__} has forward hooks, which the fused layer "
+            "would not run. Remove them first."
+        )
+    for step in steps:
+        if getattr(getattr(layer, step), "__func__", None) not in [getattr(k, step) for k in kinds]:
+            raise TypeError(
+                f"fuse_conv_bn: {type(layer).__name__} has its own `{step}`, which the fused layer "
+                "would not run. Leave these two layers as they are."
+            )
+
+
+@contextmanager
+def _as_in_eval_mode(*layers: nn.Module) -> Iterator[None]:
+    """A block in which the layers' weights are those that a call in eval mode would use."""
+    modes = {module: module.training for layer in layers for module in layer.modules()}
+    try:
+        for module in modes:
+            module.training = False
+        for module in modes:
+            for hook in module._forward_pre_hooks.values():
+                hook(module, ())
+        yield
+    finally:
+        for module, training in modes.items():
+            module.training = training
+
+
 def _fused_weight(conv: _ConvNd, matrix: Tensor) -> Tensor:
     """The real block weight, with each output channel's two rows mixed by its matrix."""
     weight = conv.weight.to(matrix.dtype)
@@ -95,6 +137,7 @@ def fuse_conv_bn(conv: _ConvNd, bn: _BatchNorm) -> nn.Module:
 
     Whitening is not a complex multiplication, but it is a real 2x2 matrix, so it folds into the
     convolution's real block weight. The result is frozen, and `conv` and `bn` are left as they are.
+    Their masks, adapters and other parametrizations are folded in too.
     On the CPU it takes the same fast algorithms as `conv`, unless its input needs a gradient.
 
     Args:
@@ -108,6 +151,13 @@ def fuse_conv_bn(conv: _ConvNd, bn: _BatchNorm) -> nn.Module:
         True
     """
     _check(conv, bn)
+    _check_plain(conv, (_Conv, _ConvTranspose, _VariationalConv), ("forward",))
+    _check_plain(bn, (_BatchNorm,), ("forward", "_normalise"))
+    with _as_in_eval_mode(conv, bn):
+        return _fused(conv, bn)
+
+
+def _fused(conv: _ConvNd, bn: _BatchNorm) -> nn.Module:
     assert bn.running_mean is not None
     assert bn.running_var is not None
     mode = get_mode("fuse_conv_bn", bn.mode)

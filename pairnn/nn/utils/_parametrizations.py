@@ -22,7 +22,8 @@ from ..init import _check_weight, _orthonormalised
 
 M = TypeVar("M", bound=nn.Module)
 
-_REAL_CONVOLUTIONS = (
+_REAL_LAYERS = (
+    nn.Bilinear,
     nn.Conv1d,
     nn.Conv2d,
     nn.Conv3d,
@@ -36,8 +37,8 @@ def _weight_of(op: str, module: nn.Module, name: str) -> Pair:
     weight = getattr(module, name, None)
     if not isinstance(weight, Tensor):
         raise ValueError(f"{op}: {type(module).__name__} has no parameter or buffer {name!r}.")
-    if isinstance(module, _REAL_CONVOLUTIONS):
-        # A kernel of size 2 would pass for a pair axis.
+    if isinstance(module, _REAL_LAYERS):
+        # A last size of 2 would pass for a pair axis.
         raise TypeError(
             f"{op}: torch's {type(module).__name__} has a real weight. "
             "Use torch.nn.utils.parametrizations for it."

@@ -27,7 +27,7 @@ def holds_numbers(x: Tensor) -> bool:
 
 
 def _noise(x: Tensor) -> Tensor:
-    return torch.randn(x.shape, dtype=x.dtype, device=x.device)
+    return torch.randn(x.shape, dtype=x.dtype, device="cpu").to(x.device)
 
 
 def _close(x: Tensor, y: Tensor) -> bool:
@@ -48,7 +48,7 @@ class Probe:
         self.function, self.arguments, self.is_pair = function, (args, kwargs), is_pair
 
     def _run(self, values: Callable[[Tensor], Tensor]) -> list[Tensor]:
-        torch.manual_seed(0)
+        torch.default_generator.manual_seed(0)  # torch.manual_seed would reach every GPU too
         args, kwargs = map_tensors(
             lambda x: values(x) if self.is_pair(x) else x.clone(), self.arguments
         )

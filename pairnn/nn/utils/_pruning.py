@@ -2,56 +2,19 @@
 
 from __future__ import annotations
 
-from functools import partial
-from typing import Any, TypeVar
+from collections import Counter
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import prune
-from torch.utils.hooks import RemovableHandle
 
 from ..._core.checks import check_range
-from ..._core.types import Pair
-from ..._tensor.arithmetic import scale
 from ..._tensor.modulus import magnitude
+from ._masks import mask
 from ._weights import Patterns, Weight, choose, weights_of
 
 M = TypeVar("M", bound=nn.Module)
-
-
-class _Masking(prune.Identity):
-    """torch's hook, which also runs before a layer that reads the weight of its child directly.
-
-    Attention does so, and would otherwise never see that weight change in training.
-    """
-
-    on_reader: RemovableHandle | None = None
-
-    def apply_mask(self, module: nn.Module) -> Pair:
-        # torch's product of two tensors that end in 2 would look like a mistake to `audit`.
-        stored, kept = (getattr(module, self._tensor_name + end) for end in ("_orig", "_mask"))
-        return scale(stored, kept[..., 0].to(stored.dtype))
-
-    def refresh(self, layer: nn.Module, *_: Any) -> None:
-        self(layer, ())
-
-    def remove(self, module: nn.Module) -> None:
-        super().remove(module)
-        if self.on_reader is not None:
-            self.on_reader.remove()
-
-
-@torch.no_grad()
-def mask(weight: Weight, keep: Tensor) -> None:
-    """Hold the values at zero where `keep`, of the logical shape, is false."""
-    layer, name = weight.layer, weight.name
-    if not weight.is_pruned:
-        masking = _Masking.apply(layer, name)
-        if weight.reader is not None:
-            refresh = partial(masking.refresh, layer)
-            masking.on_reader = weight.reader.register_forward_pre_hook(refresh)
-    setattr(layer, f"{name}_mask", getattr(layer, f"{name}_mask") * keep.unsqueeze(-1))
-    setattr(layer, name, weight.value)
 
 
 def _left(weight: Weight) -> Tensor:
@@ -109,7 +72,7 @@ def prune_magnitude(
     keeps = [keep for pool in pools for keep in _keeps(pool, amount)]
     for uses, keep in zip(tied, keeps, strict=True):
         for weight in uses:
-            mask(weight, keep)
+            mask(weight.layer, weight.name, keep)
     return model
 
 
@@ -126,7 +89,8 @@ def remove_pruning(model: M) -> M:
     """Write the zeros into every pruned complex weight, drop the masks, and return the model.
 
     It is `torch.nn.utils.prune.remove` for a whole model. The state dict has its usual keys again,
-    and further training would move the zeros.
+    and further training would move the zeros. The outputs stay as they are, so layers that share a
+    weight but were not pruned alike each get their own.
 
     Args:
         model: A model or a single layer, which is changed in place.
@@ -136,8 +100,16 @@ def remove_pruning(model: M) -> M:
         >>> sorted(layer.state_dict()), pnn.utils.sparsity(layer)
         (['bias', 'weight'], 0.5)
     """
-    for weight in weights_of("remove_pruning", model):
-        if weight.is_pruned:
+    pruned = [weight for weight in weights_of("remove_pruning", model) if weight.is_pruned]
+    holders = Counter(p for m in model.modules() for p in m._parameters.values())
+    for uses in _by_parameter(pruned):
+        stored = getattr(uses[0].layer, f"{uses[0].name}_orig")
+        first, *others = (getattr(weight.layer, f"{weight.name}_mask") for weight in uses)
+        alike = holders[stored] == len(uses) and all(torch.equal(first, x) for x in others)
+        for weight in uses:
+            if not alike:  # torch writes the zeros into the parameter itself
+                own = nn.Parameter(stored.detach().clone(), stored.requires_grad)
+                setattr(weight.layer, f"{weight.name}_orig", own)
             prune.remove(weight.layer, weight.name)
     return model
 

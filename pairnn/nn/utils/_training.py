@@ -7,16 +7,15 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm as _RealBatchNorm
 from torch.nn.utils import parametrize
 
 from ..._core.checks import check_range
+from ..._core.private import BatchNormBase
 from ..._core.types import Device
 from .._base import Layer
-from .._batch_norm import _BatchNorm
 from .._frozen import frozen_train
 from .._norm import _Norm
-from .._phase_equivariant import _MagnitudeBatchNorm
+from .._relay import Relay
 
 
 class _Fold(nn.Module):
@@ -126,9 +125,9 @@ def param_groups(model: nn.Module, weight_decay: float) -> list[dict[str, Any]]:
 def update_bn(loader: Iterable[Any], model: nn.Module, device: Device = None) -> None:
     """Recompute all batch norms' running statistics from `loader`, as SWA and EMA need.
 
-    It is `torch.optim.swa_utils.update_bn` for pairnn's batch norms and torch's alike; torch's own
-    passes over ours. Norms that `freeze_bn` holds are left as they are. If a batch fails, the old
-    statistics are put back.
+    It is `torch.optim.swa_utils.update_bn`, which works on pairnn's norms too. But if a batch fails
+    or there is none, this one raises an error and puts the old statistics back. Norms that
+    `freeze_bn` holds are left as they are.
 
     Args:
         loader: The batches. Each is a tensor, or a tuple or list that starts with one.
@@ -141,12 +140,14 @@ def update_bn(loader: Iterable[Any], model: nn.Module, device: Device = None) ->
         >>> norm.running_mean
         tensor([[2., 4.]])
     """
-    kinds = _BatchNorm, _MagnitudeBatchNorm, _RealBatchNorm
-    norms = [m for m in model.modules() if isinstance(m, kinds) and not frozen_train(m)]
+    found = [m for m in model.modules() if isinstance(m, BatchNormBase)]
+    norms = [m.norm if isinstance(m, Relay) else m for m in found]
+    norms = [norm for norm in norms if not frozen_train(norm)]
     if not norms:
         return
     momenta = [norm.momentum for norm in norms]
-    modes = {m: frozen.mode if (frozen := frozen_train(m)) else m.training for m in model.modules()}
+    modules = [m for m in model.modules() if not isinstance(m, Relay)]
+    modes = {m: frozen.mode if (frozen := frozen_train(m)) else m.training for m in modules}
     saved = [(buffer, buffer.clone()) for norm in norms for buffer in norm.buffers()]
     try:
         for norm in norms:

@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 
 import torch
 from torch import nn
-from torch.nn.utils import parametrize
 
 from ..._core.checks import check_choice, check_module, check_range
 from ..._core.types import RealTensor
@@ -16,7 +15,7 @@ from .._conv import Conv1d, Conv2d, Conv3d
 from .._linear import Linear
 from .._variational import INIT_LOG_VARIANCE, _Variational, check_log_variance
 from ..functional._variational import PENALTIES, log_alpha
-from ._pruning import mask
+from ._masks import change_class, mask, plain_class
 from ._weights import Patterns, Weight, check_unpruned, choose
 
 M = TypeVar("M", bound=nn.Module)
@@ -70,8 +69,7 @@ def variational_penalty(model: nn.Module, prior: str = "log-uniform") -> RealTen
 
 def _can_be_noisy(weight: Weight) -> bool:
     # A layer that is never called would meet the penalty and no noise, and so lose every weight.
-    kind = parametrize.type_before_parametrizations(weight.layer)
-    return kind in _VARIATIONAL and not weight.is_read_directly
+    return plain_class(weight.layer) in _VARIATIONAL and not weight.is_read_directly
 
 
 def to_variational(
@@ -125,14 +123,14 @@ def from_variational(model: M, threshold: float = 0.0) -> M:
     check_range("from_variational", "threshold", threshold, -math.inf)
     weights = choose("from_variational", model, "*", lambda w: isinstance(w.layer, _Variational))
     for weight in weights:
-        if type(weight.layer) not in _PLAIN:
+        if plain_class(weight.layer) not in _PLAIN:
             raise TypeError(
                 f"from_variational: {weight} belongs to a {type(weight.layer).__name__}, which has "
                 "no plain form. Only pairnn's own variational layers have one."
             )
     for weight in weights:
         layer: Any = weight.layer
-        mask(weight, log_alpha(weight.value, layer.log_variance) <= threshold)
+        mask(layer, weight.name, log_alpha(weight.value, layer.log_variance) <= threshold)
         del layer.log_variance, layer.init_log_variance
-        layer.__class__ = _PLAIN[type(layer)]
+        change_class(layer, _PLAIN[plain_class(layer)])
     return model

@@ -18,6 +18,7 @@ from .._kan import KANLinear
 from .._linear import Bilinear, Linear
 from .._recurrent import _Recurrent
 from .._spectral import _SpectralConv
+from ._masks import masked_weight
 
 Patterns = str | Sequence[str]
 
@@ -53,10 +54,9 @@ class Weight(NamedTuple):
 
     @property
     def value(self) -> Tensor:
-        """What the layer will use. A pruned attribute lags behind until the layer is called."""
+        """What the layer will use. After torch's own pruning, the attribute lags behind."""
         if self.is_pruned:
-            stored, mask = (getattr(self.layer, self.name + end) for end in ("_orig", "_mask"))
-            return stored * mask
+            return masked_weight(self.layer, self.name)
         return getattr(self.layer, self.name)
 
 

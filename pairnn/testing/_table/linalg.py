@@ -196,7 +196,8 @@ RECORDS = [
     Record(
         "linalg.cholesky_solve",
         linalg.cholesky_solve,
-        torch.cholesky_solve,
+        # Before 2.16, torch's gradient also reaches the triangle that is not read.
+        lambda B, L, upper=False: torch.cholesky_solve(B, L.triu() if upper else L.tril(), upper),
         [
             sample(pair(BATCH, 3, 2), _FACTOR),
             sample(pair(BATCH, 2, 2), pair(2, 2, domain=lambda z: _factor(z).mH), upper=True),

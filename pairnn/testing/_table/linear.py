@@ -12,7 +12,7 @@ import pairnn.nn as pnn
 
 from .._record import Record
 from .._samples import BATCH, built, integers, pair
-from ._common import SIZES, along, native
+from ._common import SIZES, along, native, seeded
 
 
 def _bilinear(layer: Any, x: Tensor, y: Tensor) -> Tensor:
@@ -30,6 +30,16 @@ def _embedding(layer: Any, indices: Tensor) -> Tensor:
 def _phase_shift(layer: Any, z: Tensor) -> Tensor:
     after = z.ndim - layer.dim % z.ndim - layer.weight.ndim
     return z * torch.exp(1j * layer.weight)[(..., *[None] * after)]
+
+
+def _other_linear() -> pnn.Linear:
+    torch.rand(1)  # so that its weights differ from those of the first layer
+    return pnn.Linear(5, 3, bias=False)
+
+
+def _widely_linear(m: Any, z: Tensor) -> Tensor:
+    direct = F.linear(z, native(m.layer.weight), native(m.layer.bias))
+    return direct + F.linear(z.conj(), native(m.conjugate_layer.weight))
 
 
 def _torch_conv(layer: Any, z: Tensor, **kwargs: Any) -> Tensor:
@@ -136,6 +146,13 @@ RECORDS = [
         [built(4)(pair(BATCH, 4, 5, 2)), built(2, 1j, dim=-1)(pair(BATCH, 5, 2))],
         covers=("nn.functional.scale",),
         symmetry="equivariant",
+    ),
+    Record(
+        "nn.WidelyLinear",
+        pnn.WidelyLinear,
+        _widely_linear,
+        [built(seeded(pnn.Linear, 5, 3), seeded(_other_linear))(pair(BATCH, 2, 5))],
+        matrix_product=True,
     ),
     _conv_record(1, pnn.Conv1d),
     _conv_record(2, pnn.Conv2d),

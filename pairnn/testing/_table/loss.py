@@ -66,7 +66,9 @@ def _coherence(m: Any, x: Tensor, y: Tensor, weight: Any = 1) -> Tensor:
     return _reduced(1 - xy / (xx * yy).sqrt(), m.reduction)
 
 
-def _ssim(m: Any, x: Tensor, y: Tensor, weight: Tensor | None = None) -> Tensor:
+def _ssim(
+    m: Any, x: Tensor, y: Tensor, weight: Tensor | None = None, data_range: Any = None
+) -> Tensor:
     axes = tuple(range(x.ndim - m.spatial_dims, x.ndim))
 
     def windows(image: Tensor) -> Tensor:
@@ -74,9 +76,13 @@ def _ssim(m: Any, x: Tensor, y: Tensor, weight: Tensor | None = None) -> Tensor:
             image = image.unfold(axis, m.window_size, 1)
         return image.flatten(x.ndim)
 
-    white = m.data_range or y.abs().amax(axes, keepdim=True)
+    if m.pair_input:
+        x, y = x.abs(), y.abs()
+    white = m.data_range or y.relu().amax(axes, keepdim=True) + (-y).relu().amax(axes, keepdim=True)
+    if data_range is not None:
+        white = data_range.reshape(-1, *[1] * (x.ndim - 1))
     c1, c2 = (0.01 * white) ** 2, (0.03 * white) ** 2
-    a, b = windows(x.abs()), windows(y.abs())
+    a, b = windows(x), windows(y)
     covariance = ((a + b).var(-1) - (a - b).var(-1)) / 4
     luminance = (2 * a.mean(-1) * b.mean(-1) + c1) / (a.mean(-1) ** 2 + b.mean(-1) ** 2 + c1)
     structure = (2 * covariance + c2) / (a.var(-1) + b.var(-1) + c2)
@@ -146,5 +152,7 @@ RECORDS = [
         built(window_size=3, data_range=4.0)(*_IMAGES, real(8, 1, domain=torch.exp)),
         built(reduction="none", window_size=3, spatial_dims=1)(*_BATCHED),
         built(reduction="sum", window_size=3, spatial_dims=3)(pair(4, 3, 5), pair(4, 3, 5)),
+        built(window_size=3)(*_IMAGES, data_range=real(BATCH, domain=torch.exp)),
+        built(window_size=3, pair_input=False)(real(BATCH, 2, 5, 4), real(BATCH, 2, 5, 4)),
     ),
 ]

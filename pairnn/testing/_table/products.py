@@ -22,7 +22,6 @@ RECORDS = [
             sample(pair(5), pair(BATCH, 5, 2)),
             sample(pair(2), pair(2)),
         ],
-        matrix_product=True,
     ),
     Record(
         "einsum",
@@ -33,7 +32,6 @@ RECORDS = [
             sample("ba,aC", pair(2, 3), pair(3, 5)),
             sample("iij,...j,->j...", pair(2, 2, 3), pair(2, 1), pair()),
         ],
-        matrix_product=True,
     ),
     Record(
         "vdot",
@@ -41,7 +39,6 @@ RECORDS = [
         torch.vdot,
         [sample(pair(5), pair(5)), sample(pair(2), pair(2))],
         symmetry="invariant",
-        matrix_product=True,
     ),
     Record(
         "tensordot",
@@ -52,7 +49,6 @@ RECORDS = [
             sample(pair(2, 3, 4), pair(4, 5, 1), ([-1, 0], [0, -1])),
             sample(pair(2), pair(), 0),
         ],
-        matrix_product=True,
     ),
     Record(
         "kron",

@@ -99,6 +99,7 @@ def _record(
         samples,
         covers=(f"nn.functional.{functional}",),
         matrix_product=True,
+        returns_state=True,
         **more,
     )
 

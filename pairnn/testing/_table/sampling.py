@@ -15,7 +15,10 @@ from .._record import Record
 from .._samples import BATCH, pair, real, sample
 from ._common import on_parts
 
-_OLD_TORCH = torch.__version__ < "2.10"
+_GAPS = {  # in torch's real `grid_sample`, and the release that closed each
+    "func": ("2.15", "torch's real grid_sample has no forward mode before 2.15"),
+    "second_order": ("2.10", "nor, in 2.9, a second derivative"),
+}
 
 
 def _grid_sample(z: Tensor, *args: Any, **kwargs: Any) -> Tensor:
@@ -39,8 +42,7 @@ RECORDS = [
             ),
         ],
         symmetry="equivariant",
-        gaps={"func": "torch's real grid_sample has no forward mode"}
-        | ({"second_order": "nor, in 2.9, a second derivative"} if _OLD_TORCH else {}),
+        gaps={check: why for check, (until, why) in _GAPS.items() if torch.__version__ < until},
     ),
     Record(
         "nn.functional.unfold",

@@ -73,7 +73,9 @@ def _stepwise(step_of: Callable[[Any], Step]) -> Callable[..., tuple[Tensor, Ten
 def _record(module: type, step: Callable[[Any], Step], functional: str, *samples: Any) -> Record:
     covers = (f"nn.functional.{functional}",)
     name, reference = f"nn.{module.__name__}", _stepwise(step)
-    return Record(name, module, reference, samples, covers=covers, matrix_product=True)
+    return Record(
+        name, module, reference, samples, covers=covers, matrix_product=True, returns_state=True
+    )
 
 
 def _in_disc(z: Tensor) -> Tensor:
@@ -91,6 +93,7 @@ RECORDS = [
             sample(pair(6, domain=_in_disc), pair(BATCH, 6), -1, pair()),
             sample(pair(), pair(1)),
         ],
+        returns_state=True,
     ),
     _record(
         pnn.LRU,

@@ -19,6 +19,7 @@ from ._common import along, on_parts
 from .sampling import RECORDS as _SAMPLING
 
 _IMAGE, _SIGNAL, _LARGE = pair(BATCH, 2, 6, 5), pair(BATCH, 7), pair(BATCH, 24, 24)
+_SCAN = pair(BATCH, 5, 6)
 _WARP_GAPS = next(r.gaps for r in _SAMPLING if r.name == "nn.functional.grid_sample")
 
 
@@ -79,6 +80,11 @@ def _normalize(m: Any, z: Tensor, first: Tensor) -> Tensor:
     return z / (_rms(m, first) if m.mode == "rms" else first.abs().amax(m.dim, keepdim=True))
 
 
+def _flipped_scan(m: Any, kspace: Tensor, image: Tensor) -> list[Tensor]:
+    rows = torch.fft.fftshift(torch.fft.ifft(torch.fft.ifftshift(kspace, -1)), -1).flip(-1)
+    return [torch.fft.fftshift(torch.fft.fft(torch.fft.ifftshift(rows, -1)), -1), image.flip(-1)]
+
+
 def _record(
     transform: type, change: Callable[..., Tensor], samples: Sequence[Sample], **properties: Any
 ) -> Record:
@@ -123,5 +129,12 @@ RECORDS = [
         transforms.LogAmplitude,
         lambda m, z, first: z.sgn() * (1 + z.abs() / m.reference).log(),
         [built(0.5)(_SIGNAL)],
+    ),
+    Record(
+        "transforms.Compose",
+        transforms.Compose,
+        _flipped_scan,
+        [built([transforms.RandomFlip(p=1)], ("kspace", "image"))(_SCAN, _SCAN)],
+        symmetry="equivariant",
     ),
 ]

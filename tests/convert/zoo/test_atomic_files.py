@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from pairnn.convert._zoo._files import atomically, check_destination
+from pairnn.convert._files.atomic import atomically, check_destination
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="modes, links and signals")
 
@@ -90,7 +90,7 @@ def test_a_programs_own_handler_is_left_to_decide(tmp_path):
 def test_sigterm_leaves_nothing_behind(tmp_path):
     script = """
 import pathlib, signal, sys
-from pairnn.convert._zoo._files import atomically
+from pairnn.convert._files.atomic import atomically
 folder = pathlib.Path(sys.argv[1])
 with atomically(folder / "a", True) as draft:
     draft.write_text("precious")

@@ -1,5 +1,15 @@
 """Finding a torchvision model's weights in checkpoints as training scripts leave them."""
 
+import argparse
+import collections
+import enum
+import functools
+import json
+import os
+import pickle
+import tarfile
+
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
@@ -8,9 +18,9 @@ from torch.optim.swa_utils import AveragedModel
 
 from pairnn._cli import main
 from pairnn.convert import ConversionError, load
-from pairnn.convert._zoo._checkpoints import pretrained
-from pairnn.convert._zoo._state_files import flattened
-from pairnn.convert._zoo._torchvision import usual_shapes
+from pairnn.convert._sources.checkpoints import pretrained
+from pairnn.convert._sources.state_files import flattened, read_file
+from pairnn.convert._sources.torchvision import usual_shapes
 
 NAME = "squeezenet1_1"  # the cheapest
 ONE = torch.ones(1)
@@ -187,3 +197,121 @@ def test_the_command_takes_a_prefix_and_says_what_it_ignored(state, tmp_path, ca
     assert main([*command, "--prefix", "ema."]) == 0
     assert "Ignored online.*." in capsys.readouterr().out
     assert_equal(load(tmp_path / "out").features[0].weight[..., 0], state["features.0.weight"])
+
+
+class Settings(dict):
+    """As Lightning and EasyDict keep hyperparameters."""
+
+
+class Stage(enum.Enum):
+    FIT = 1
+
+
+class Writes:
+    def __init__(self, function, *args):
+        self.call = function, args
+
+    def __reduce__(self):
+        return self.call
+
+
+@pytest.mark.parametrize("protocol", [2, 5])
+@pytest.mark.parametrize("zipped", [True, False])
+def test_whatever_a_training_script_adds_is_passed_over_and_never_run(
+    read, state, tmp_path, zipped, protocol
+):
+    content = {
+        "args": argparse.Namespace(model="tiny", folder=tmp_path, stage=Stage.FIT),
+        "scores": {np.int64(1): np.mean([0.5, 0.7]), Stage.FIT: np.arange(3.0)},
+        "generator": np.random.default_rng(0),
+        "history": collections.defaultdict(list, loss=collections.deque([1.0, 2.0])),
+        "others": [{1, 2}, range(3), b"\xff", functools.partial(max, 1), torch.device("cpu")],
+        "calls": [
+            Writes(open, str(tmp_path / "evidence"), "w"),
+            Writes(os.mkdir, str(tmp_path / "evidence")),
+        ],
+        "model": Settings(state),
+    }
+    options = {"_use_new_zipfile_serialization": zipped, "pickle_protocol": protocol}
+    assert_equal(read(content, write=functools.partial(torch.save, **options))[0], state)
+    assert not (tmp_path / "evidence").exists()
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+def test_tensors_come_back_as_they_were_written(tmp_path, zipped):
+    whole, marked = torch.randn(4, 6), torch.randn(2)
+    marked.note = "an attribute"
+    dtypes = torch.float64, torch.float16, torch.bfloat16, torch.int64, torch.int32, torch.int16
+    dtypes += torch.int8, torch.uint8, torch.bool, torch.complex64, torch.complex128
+    content = {str(dtype): (9 * whole.abs()).to(dtype) for dtype in dtypes}
+    content |= {"float8": whole.to(torch.float8_e4m3fn)} if zipped else {}
+    content |= {"whole": whole, "view": whole.T[1::2, 2:], "none": torch.ones(0, 2)}
+    content |= {"scalar": whole[1, 1], "parameter": torch.nn.Parameter(whole), "marked": marked}
+    file = tmp_path / "weights"
+    torch.save(content, file, _use_new_zipfile_serialization=zipped)
+    assert_equal(read_file(file), content)
+    written = file.read_bytes()
+    for length in range(0, len(written), 97):
+        file.write_bytes(written[:length])
+        with pytest.raises(ConversionError, match="truncated"):
+            read_file(file)
+
+
+def test_a_damaged_weight_is_noticed(tmp_path):
+    torch.save({"w": torch.full((9,), 3.0)}, file := tmp_path / "weights")
+    file.write_bytes(file.read_bytes().replace(np.float32([3] * 9).tobytes(), bytes(36)))
+    with pytest.raises(ConversionError, match="truncated"):
+        read_file(file)
+
+
+def test_the_oldest_format_is_named_with_the_cure(tmp_path):
+    with tarfile.open(tmp_path / "old.pth", "w") as archive:
+        archive.addfile(tarfile.TarInfo("storages"))
+    with pytest.raises(ConversionError, match=r"tar archive.*write it again"):
+        read_file(tmp_path / "old.pth")
+
+
+def test_published_weights_from_before_the_zip_format(state, tmp_path, monkeypatch):
+    def fetch_and_refuse(url, **options):
+        (tmp_path / "checkpoints").mkdir()
+        file = tmp_path / "checkpoints" / url.rpartition("/")[2]
+        torch.save(state, file, _use_new_zipfile_serialization=False)
+        raise pickle.UnpicklingError
+
+    monkeypatch.setattr(torch.hub, "get_dir", lambda: str(tmp_path))
+    monkeypatch.setattr(torchvision.models._api, "load_state_dict_from_url", fetch_and_refuse)
+    assert_equal(dict(pretrained(NAME, "DEFAULT")[0].state_dict()), state)
+
+
+def lay_out(state, folder, name, shards):
+    write = torch.save if name.endswith(".bin") else safetensors.torch.save_file
+    folder.mkdir(parents=True)
+    places = {key: f"{i % shards}-{name}" if shards > 1 else name for i, key in enumerate(state)}
+    for file in set(places.values()):
+        write({key: x for key, x in state.items() if places[key] == file}, folder / file)
+    if shards > 1:
+        (folder / f"{name}.index.json").write_text(json.dumps({"weight_map": places}))
+
+
+@pytest.mark.parametrize("shards", [1, 3])
+@pytest.mark.parametrize("name", ["model.safetensors", "pytorch_model.bin"])
+def test_a_cached_repository_is_read_offline(state, tmp_path, monkeypatch, name, shards):
+    repository, commit = tmp_path / "models--a--b", "0" * 40
+    lay_out(state, folder := repository / "snapshots" / commit, name, shards)
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text(commit)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    for weights in "hf:a/b", str(folder):
+        assert_equal(dict(pretrained(NAME, weights)[0].state_dict()), state)
+
+
+def test_shards_are_neither_replaced_nor_sought_elsewhere(state, tmp_path, capsys):
+    lay_out(state, folder := tmp_path / "real", "model.safetensors", 2)
+    index, shard = folder / "model.safetensors.index.json", folder / "1-model.safetensors"
+    assert main(["convert", NAME, "--weights", str(folder), "-o", str(shard), "--force"]) == 2
+    assert "would replace" in capsys.readouterr().err
+    assert_equal(dict(pretrained(NAME, str(index))[0].state_dict()), state)
+    index.write_text(json.dumps({"weight_map": {"w": "../other"}}))
+    with pytest.raises(ConversionError, match="outside its own folder"):
+        pretrained(NAME, str(index))

@@ -1,6 +1,5 @@
 """`save`, `load`, and the `pairnn convert` command."""
 
-import argparse
 import copy
 import errno
 import importlib.util
@@ -9,6 +8,7 @@ import subprocess
 import sys
 from urllib.error import URLError
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
@@ -19,9 +19,10 @@ from torch import nn
 import pairnn
 from pairnn import nn as pnn
 from pairnn._cli import main
+from pairnn._cli.convert import _export
 from pairnn.convert import ConversionError, complexify, load, save
-from pairnn.convert._zoo._checkpoints import carry_over, pretrained
-from pairnn.convert._zoo._torchvision import Recipe
+from pairnn.convert._sources.checkpoints import carry_over, pretrained
+from pairnn.convert._sources.torchvision import Recipe
 
 NAME = "squeezenet1_1"  # the cheapest
 RECIPE = {
@@ -87,7 +88,7 @@ def test_format_version_1(path):
 
 def test_a_fine_tuned_model_with_a_new_head_and_stem_comes_back_exactly(model, path):
     model.classifier[1], model.features[0] = pnn.Conv2d(512, 5, 1), pnn.Conv2d(2, 64, 3, 2)
-    model.readout, z = "abs", pairnn.randn(2, 2, 32, 32)
+    model._conversion.readout, z = "abs", pairnn.randn(2, 2, 32, 32)
     model.train()(z).sum().backward()
     torch.optim.SGD(model.parameters(), 0.01).step()
     save(model, path)
@@ -106,15 +107,18 @@ def test_a_fine_tuned_model_with_a_new_head_and_stem_comes_back_exactly(model, p
         lambda m: m.classifier.append(pnn.Cardioid()),
         lambda m: m.features.__setitem__(1, pnn.ZReLU()),
         lambda m: setattr(m.classifier[0], "p", 0.1),
+        lambda m: setattr(m.classifier[0], "p", np.float32(0.1)),
+        lambda m: setattr(m.features[0], "stride", tuple(np.array([1, 1]))),
+        lambda m: m.classifier.append(pnn.Linear(np.int64(1), np.int64(1))),
     ],
-    ids=["layer added", "layer swapped", "option"],
+    ids=["layer added", "layer swapped", "option", "NumPy float", "NumPy ints", "NumPy sizes"],
 )
-def test_other_changes_take_version_2(model, path, change, monkeypatch):
-    monkeypatch.setattr("pairnn.convert._zoo._store.try_out", lambda description: None)  # slow
+def test_other_changes_are_stored(model, path, change, monkeypatch):
+    monkeypatch.setattr("pairnn.convert._files.store.try_out", lambda description: None)  # slow
     change(model)
     save(model, path)
     with safetensors.safe_open(path, "pt") as file:
-        assert json.loads(file.metadata()["pairnn"])["version"] == 2
+        assert json.loads(file.metadata()["pairnn"])["version"] == 3
     outputs, z = [], pairnn.randn(2, 3, 32, 32)
     for each in model, load(path):
         torch.manual_seed(0)
@@ -187,7 +191,7 @@ def test_if_either_of_the_commands_files_fails_neither_appears(fails, path, monk
 @pytest.mark.parametrize(
     ("recipe", "message"),
     [
-        (RECIPE | {"version": 3, "novelty": 1}, "version 3.*Upgrade"),
+        (RECIPE | {"version": 4, "novelty": 1}, "version 4.*Upgrade"),
         (RECIPE | {"architecture": "this"}, "not a torchvision"),
         (RECIPE | {"weights": "DEFAULT"}, "must have the fields"),
         (RECIPE | {"num_classes": 2**31 - 1}, "wrong shape"),  # 8 TB, if it were built
@@ -305,9 +309,8 @@ def test_mistakes_get_a_short_message(real, fails, tmp_path):
         for content in whole[: len(whole) // 2], whole[:20], b"", b"<html>Not found</html>":
             file.write_bytes(content)
             fails("truncated", NAME, "--weights", file)
-    for content in real, {"model": real.state_dict(), "args": argparse.Namespace()}:
-        torch.save(content, file)
-        fails("pickled object", NAME, "--weights", file)
+    torch.save(real, file)
+    fails("pickled object", NAME, "--weights", file)
     torch.save(pairnn.convert.complexify(real, torch.randn(1, 3, 64, 64)).state_dict(), file)
     fails("converted already", NAME, "--weights", file)
     torch.save([1, 2], file)
@@ -341,12 +344,28 @@ def test_failed_downloads(fails, monkeypatch):
     )
     fails("Cannot download hf:a/b: offline", NAME, "--weights", "hf:a/b")
     monkeypatch.setattr("huggingface_hub.hf_hub_download", raising(EntryNotFoundError("404")))
-    fails("has neither", NAME, "--weights", "hf:a/b")
+    fails("has none of", NAME, "--weights", "hf:a/b")
 
 
 def test_a_missing_extra(fails, monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     fails('pip install ".[convert]"', NAME)
+
+
+@pytest.mark.slow
+def test_the_commands_onnx_file_has_the_models_names_and_a_free_batch(tmp_path):
+    import onnxruntime
+
+    class Model(torch.nn.Module):
+        def forward(self, ids, unused=None, x=None):
+            return {"sum": x.sum((1, 2)) + ids[:, 0], "peak": x.amax(1)}
+
+    example = {"x": torch.randn(1, 4), "ids": torch.ones(1, 3, dtype=torch.long)}
+    assert _export(Model(), example, tmp_path / "a.onnx") < 1e-6
+    feed = {"x": pairnn.randn(5, 4), "ids": torch.arange(15).view(5, 3)}
+    session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
+    outputs = session.run(["sum", "peak"], {name: x.numpy() for name, x in feed.items()})
+    torch.testing.assert_close(list(map(torch.from_numpy, outputs)), list(Model()(**feed).values()))
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ import pairnn
 from pairnn import nn as pnn
 from pairnn._core.trees import leaves
 from pairnn.convert import complexify, load, save
-from pairnn.convert._zoo._torchvision import Recipe, architectures, family
+from pairnn.convert._sources.torchvision import Recipe, architectures, family
 
 SMALLEST = [
     *(Recipe(name, 3) for name in ("alexnet", "convnext_tiny", "densenet121", "efficientnet_b0")),

@@ -1,8 +1,9 @@
-"""Models of timm and transformers: the command, and version 2 of the file format.
+"""Models of timm and transformers: the command, and versions 2 and 3 of the file format.
 
 Format version 2 is promised, so the files in tests/data/version-2 must never be written again.
 """
 
+import copy
 import json
 import os
 import re
@@ -11,6 +12,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import safetensors.torch
 import timm
@@ -25,7 +27,7 @@ from pairnn import nn as pnn
 from pairnn._cli import main
 from pairnn._core.trees import leaves
 from pairnn.convert import ConversionError, complexify, load, save
-from pairnn.convert._zoo._torchvision import weightless
+from pairnn.convert._sources.torchvision import weightless
 
 PINNED = Path(__file__).parents[2] / "data" / "version-2"
 VIT = {"img_size": 16, "patch_size": 8, "embed_dim": 8, "depth": 1, "num_heads": 2}
@@ -33,6 +35,7 @@ SIZES = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2}
 DINO = SIZES | {"image_size": 16, "patch_size": 8, "mlp_ratio": 1}
 STOCK = {"version": 2, "readout": "real", "mix_parts": False, "layers": {}, "attributes": {}}
 TIMM = STOCK | {"library": "timm", "architecture": "test_vit", "config": VIT}
+NEWEST = TIMM | {"version": 3, "rules": 2, "inputs": {}, "generation": {}}
 
 
 def dino(kind="Dinov2Model", **options):
@@ -57,7 +60,7 @@ def path(tmp_path):
 def _trials_only_in_slow_tests(request, monkeypatch):
     """Each takes a process, and seconds to import the library there."""
     if not request.node.get_closest_marker("slow"):
-        monkeypatch.setattr("pairnn.convert._zoo._store.try_out", lambda description: None)
+        monkeypatch.setattr("pairnn.convert._files.store.try_out", lambda description: None)
 
 
 def write(path, description, tensors=None):
@@ -172,6 +175,163 @@ def test_tied_weights_and_buffers_that_a_state_dict_omits(path):
     assert loaded.cls.predictions.decoder.weight is loaded.bert.embeddings.word_embeddings.weight
 
 
+def twice_in_training(model, x):
+    return type(model)._pos_embed(model, x) * (1 + model.training)
+
+
+def vit():
+    """Its head is zero, which hides all before it."""
+    real = timm.create_model("test_vit", **VIT)
+    nn.init.zeros_(real.head.weight)
+    real.blocks[0].attn.fused_attn = False
+    return complexify(real, torch.randn(2, 3, 16, 16))
+
+
+@pytest.mark.parametrize(
+    "scale", [np.float32(9), np.float64(9), torch.tensor(9.0), torch.arange(4.0) + 9], ids=repr
+)
+def test_an_option_of_numpy_or_a_tensor_is_stored(path, scale):
+    model = vit()
+    model.blocks[0].attn.scale = scale
+    loaded = assert_comes_back(model, path, pairnn.randn(2, 3, 16, 16))
+    assert np.array_equal(loaded.blocks[0].attn.scale, scale)
+
+
+def test_a_configuration_with_numpy_numbers(path):
+    real = dino(layer_norm_eps=np.float64(0.5))
+    real.config.hidden_dropout_prob = np.float64(0)
+    assert_comes_back(complexify(real, torch.randn(1, 3, 16, 16)), path, pairnn.randn(1, 3, 16, 16))
+
+
+@pytest.mark.parametrize(
+    ("change", "mode"),
+    [
+        (lambda m: setattr(m.blocks[0].attn, "scale", torch.tensor(99).to(torch.uint16)), "eval"),
+        (lambda m: setattr(m, "forward_head", lambda x, **options: x), "eval"),
+        (lambda m: setattr(m, "_pos_embed", lambda x: twice_in_training(m, x)), "training"),
+    ],
+    ids=["option", "method", "private method"],
+)
+def test_what_only_the_answers_show_is_refused(path, change, mode):
+    model = vit()
+    change(model)
+    with pytest.raises(ConversionError, match=f"in {mode} mode it would give other answers"):
+        save(model, path)
+    assert not path.exists()
+
+
+@pytest.mark.parametrize("name", ["loss_function", "generate"])
+def test_a_function_that_the_forward_pass_does_not_reach_is_refused(path, name):
+    model = complexify(tied_llama(), torch.ones(1, 3, dtype=torch.long))
+    setattr(model, name, lambda *args, **options: 0)
+    with pytest.raises(ConversionError, match=f"function that is set as _?{name}"):
+        save(model, path)
+
+
+def test_a_dtype_that_load_would_refuse_is_not_written(path):
+    model = complexify(timm.create_model("test_resnet"), torch.randn(2, 3, 32, 32))
+    with pytest.raises(ConversionError, match=r"num_batches_tracked has dtype torch\.float64"):
+        save(model.type(torch.float64), path)
+    assert not path.exists()
+
+
+def tied_llama():
+    sizes = {"vocab_size": 5, "intermediate_size": 4, "tie_word_embeddings": True}
+    return transformers.LlamaForCausalLM(transformers.LlamaConfig(**SIZES, **sizes)).eval()
+
+
+def test_the_command_with_tied_weights(path, tmp_path, capsys):
+    real, tokens, file = tied_llama(), torch.randint(5, (2, 4)), tmp_path / "w"
+    tied_llama().save_pretrained(tmp_path / "base")
+    command = ["convert", f"transformers:{tmp_path / 'base'}", "--weights", str(file)]
+    command += ["-o", str(path)]
+    once = {key: x for key, x in real.state_dict().items() if key != "lm_head.weight"}
+    for content, words in (
+        (once | {"lm_head.weight": torch.randn(5, 8)}, "the model ties them"),
+        ({"net": once, "ema": dict(once)}, "Choose one with --prefix"),
+    ):
+        torch.save(content, file)
+        assert main(command) == 1
+        assert words in capsys.readouterr().err
+    torch.save(once, file)
+    assert main(command) == 0
+    assert_close(load(path)(tokens).logits, real(tokens).logits)
+
+
+def test_saving_leaves_the_model_and_the_generator_alone_and_stores_no_cache(path):
+    model = complexify(timm.create_model("test_resnet"), torch.randn(2, 3, 32, 32))
+    model.last_features = torch.full((9,), 1234.5)
+    before, seed = copy.deepcopy(model.state_dict()), torch.get_rng_state()
+    save(model, path)
+    assert_close((model.state_dict(), torch.get_rng_state()), (before, seed), rtol=0, atol=0)
+    assert (model.training, header(path)["attributes"]) == (True, {})
+
+
+def test_a_file_keeps_the_rules_that_it_was_made_with(path):
+    """Llama's norm is written by hand. Versions 1 and 2 have it divide by the mean of z^2."""
+    config = transformers.LlamaConfig(**SIZES, vocab_size=5, intermediate_size=4)
+    model = complexify(transformers.LlamaModel(config), torch.ones(1, 3, dtype=torch.long))
+    save(model, path)
+    new, z = header(path), torch.randn(1, 3, 8, dtype=torch.complex64)
+    old = {key: new[key] for key in TIMM} | {"version": 2}
+    tensors = safetensors.torch.load(path.read_bytes())
+    for description, squares in (new, z.abs() ** 2), (old, z**2):
+        write(path, description, tensors)
+        for _ in range(2):  # as it was written, and after it was saved again
+            loaded = load(path)
+            expected = z * (squares.mean(-1, True) + config.rms_norm_eps).rsqrt()
+            assert_close(pairnn.to_complex(loaded.norm(pairnn.from_complex(z))), expected)
+            save(loaded, path, force=True)
+
+
+def test_a_loaded_model_knows_which_inputs_are_real(path):
+    real, x = timm.create_model("test_vit", **VIT).eval(), torch.randn(2, 3, 16, 16)
+    save(complexify(real, x), path)
+    assert_close(load(path)(x), real(x))
+
+
+def whisper():
+    sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 8}
+    sizes = {f"{half}_{key}": x for half in ("encoder", "decoder") for key, x in sizes.items()}
+    tokens = dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id"], 0)
+    lengths = {"max_source_positions": 4, "max_target_positions": 9, "num_mel_bins": 3}
+    config = transformers.WhisperConfig(
+        **sizes, **tokens, **lengths, d_model=8, vocab_size=12, decoder_start_token_id=1
+    )
+    real = transformers.WhisperForConditionalGeneration(config).eval()
+    real.generation_config = transformers.GenerationConfig(
+        **tokens,
+        decoder_start_token_id=1,
+        max_length=8,
+        is_multilingual=True,
+        lang_to_id={"<|en|>": 2, "<|de|>": 3},
+        task_to_id={"transcribe": 4},
+        no_timestamps_token_id=11,
+        suppress_tokens=[0, 1, 2, 3, 4, 11],
+    )
+    return real
+
+
+@pytest.mark.parametrize("own_weights", [False, True])
+def test_a_loaded_whisper_generates_as_the_original_does(path, tmp_path, own_weights):
+    real, x = whisper(), torch.randn(1, 3, 8)
+    real.save_pretrained(tmp_path / "whisper")
+    torch.save(real.state_dict(), tmp_path / "tuned.pt")
+    weights = ["--weights", str(tmp_path / "tuned.pt")] * own_weights
+    assert main(["convert", f"transformers:{tmp_path / 'whisper'}", "-o", str(path), *weights]) == 0
+    assert_close(
+        load(path).generate(pairnn.from_real(x), language="de"), real.generate(x, language="de")
+    )
+
+
+def test_save_pretrained_writes_nothing_that_would_not_load(tmp_path):
+    model = complexify(dino("Dinov2ForImageClassification"), torch.randn(1, 3, 16, 16))
+    for each in model, model.dinov2:
+        with pytest.raises(ConversionError, match=r"pairnn\.convert\.save"):
+            each.save_pretrained(tmp_path / "out")
+    assert not list(tmp_path.iterdir())
+
+
 class Own(nn.Module):
     def forward(self, x):
         return x
@@ -201,6 +361,10 @@ def layer(kind, **arguments):
         (TIMM | {"architecture": "local-dir:here"}, "timm has no architecture"),
         (TIMM | {"config": []}, "cannot have config"),
         (TIMM | {"mix_parts": 1}, "cannot have mix_parts"),
+        (NEWEST | {"rules": 3}, "cannot have rules"),
+        (NEWEST | {"inputs": {"": 1}}, "makes no model"),
+        (NEWEST | {"generation": {"max_length": 3}}, "no generation settings"),
+        (NEWEST | {"attributes": {"norm.eps": {"array": [0], "dtype": "O"}}}, "makes no model"),
         (TIMM | {"code": ""}, "must have the fields"),
         (timm_with(checkpoint_path="other.safetensors"), "has checkpoint_path"),
         (timm_with(pretrained=True), "has pretrained"),
@@ -261,7 +425,7 @@ def test_the_limits_of_a_trial(own_hub, tmp_path):
     }
     script = """
 import json, sys
-from pairnn.convert._zoo._trial import Confinement
+from pairnn.convert._files.trial import Confinement
 confinement = Confinement()
 print(json.dumps([confinement.problem(description) for description in sys.argv[1:]]))
 """

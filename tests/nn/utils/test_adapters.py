@@ -141,3 +141,43 @@ def test_a_converted_model_is_adapted_merged_pruned_and_stored(tmp_path):
 def test_adapters_keep_a_model_in_eval_mode():
     model = pnn.utils.add_adapters(pnn.Linear(8, 4).eval(), rank=2)
     assert not any(module.training for module in model.modules())
+
+
+def compiled(model):
+    return torch.compile(model, backend="eager")
+
+
+WRAPPERS = {
+    "compiled": compiled,
+    "parallel": nn.DataParallel,
+    "averaged": torch.optim.swa_utils.AveragedModel,
+    "two wrappers": lambda model: compiled(nn.DataParallel(model)),
+    "a compiled part": lambda model: nn.ModuleDict({"module": compiled(model["module"])}),
+}
+
+
+def base_model():
+    return nn.ModuleDict({"module": pnn.Linear(3, 3)})  # the name that DDP uses, but no wrapper
+
+
+@pytest.mark.parametrize("wrap", WRAPPERS.values(), ids=WRAPPERS)
+def test_adapters_of_a_wrapped_model_load_into_the_plain_one(wrap):
+    fresh = add_adapters(base_model(), 1)
+    tuned = stirred(copy.deepcopy(fresh))
+    fresh.load_state_dict(adapter_state_dict(wrap(tuned)), strict=False)
+    torch.testing.assert_close(fresh["module"].weight.cpu(), tuned["module"].weight.cpu())
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        base_model,
+        lambda: add_adapters(nn.Sequential(pnn.Linear(3, 3)), 1),
+        lambda: compiled(add_adapters(base_model(), 1)),
+    ],
+    ids=["no adapters", "other names", "wrapped"],
+)
+def test_adapters_that_find_no_place_are_refused(target):
+    state = adapter_state_dict(add_adapters(base_model(), 1))
+    with pytest.raises(RuntimeError, match=r"no adapter for 'module\.param.*add_adapters"):
+        target().load_state_dict(state, strict=False)

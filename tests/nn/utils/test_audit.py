@@ -263,3 +263,83 @@ def test_nothing_is_changed():
     audit(model, x)
     assert_close((model.state_dict(), x, torch.get_rng_state()), before, atol=0, rtol=0)
     assert not any(m._forward_hooks or m._forward_pre_hooks for m in model.modules())
+
+
+GAIN = torch.linspace(1, 2, 8)
+LATE = {
+    "FiLM": ((1, 8, 8, 8), lambda h: h * (1 + GAIN[None, :, None, None])),
+    "for each channel": ((3, 8, 8, 5), lambda h: GAIN[:, None, None] * h),
+    "a signal": ((3, 8, 8), lambda h: h / GAIN.view(1, -1, 1)),
+    "in place": ((3, 8, 8, 8), lambda h: h.mul_(GAIN.view(-1, 1, 1))),
+    "for each sample": ((8, 1, 4, 4), lambda h: h * GAIN.view(-1, 1, 1, 1)),
+    "a gate": ((8, 8, 8, 8), lambda h: h * pairnn.abs(h).mean((2, 3), keepdim=True)),
+    "a mask": ((3, 8, 8, 8), lambda h: h.masked_fill(GAIN.view(-1, 1, 1) > 1.5, 0)),
+    "then summed": ((3, 8, 8, 8), lambda h: (h * GAIN.view(-1, 1, 1)).sum(-1)),
+}
+ON_TIME = {
+    "all axes": ((8, 8, 8, 8), lambda h: h * GAIN.view(1, -1, 1, 1, 1)),
+    "scale": ((8, 8, 8, 8), lambda h: pairnn.scale(h, GAIN.view(-1, 1, 1))),
+    "rows": ((3, 4, 8, 8), lambda h: h * GAIN.view(-1, 1, 1)),
+    "columns": ((3, 8, 8, 8), lambda h: h * GAIN[:, None]),
+    "fastMRI's mask": ((4, 8, 8), lambda h: h * (GAIN > 1.5).float().view(1, -1, 1)),
+}
+
+
+@pytest.mark.parametrize("case", LATE)
+def test_a_real_tensor_that_lands_one_axis_late_is_found(case):
+    shape, function = LATE[case]
+    assert "the pair axis shifts it" in audit(function, pairnn.randn(*shape))[0].problem
+
+
+@pytest.mark.parametrize("case", ON_TIME)
+def test_a_real_tensor_on_the_axis_that_it_was_made_for_passes(case):
+    shape, function = ON_TIME[case]
+    assert audit(function, pairnn.randn(*shape)) == []
+
+
+class TurnedWeight(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Parameter(pairnn.randn(2))
+
+    def forward(self, x):
+        return pairnn.mul(x, self.weight * 1j)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda x: pairnn.abs(x * 1j),
+        lambda x: pairnn.exp(2j * x),
+        lambda x: pnn.functional.linear(x + 1j, pairnn.ones(3, 3)),  # which then fails
+        lambda x: x / torch.tensor(1 + 1j),
+        TurnedWeight(),
+    ],
+)
+def test_arithmetic_of_a_pair_and_a_complex_number_is_found(model):
+    (finding,) = audit(model, pairnn.randn(2))
+    assert "as_complex(x) * 1j" in finding.fix
+
+
+def test_a_buffer_that_is_assigned_anew_is_put_back():
+    class Counting(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("calls", torch.zeros(()))
+            self.register_buffer("last", None)
+
+        def forward(self, x):
+            self.calls, self.last = self.calls + 1, x
+            return x
+
+    model = Counting()
+    pnn.utils.audit(model, torch.randn(3, 2))
+    assert model.calls == 0
+    assert model.last is None
+
+
+def test_an_audit_on_the_cpu_seeds_no_gpu(monkeypatch):
+    seeds = []
+    monkeypatch.setattr(torch.cuda, "manual_seed_all", seeds.append)
+    assert pnn.utils.audit(lambda x: x + x, torch.randn(3, 2)) == []
+    assert seeds == []

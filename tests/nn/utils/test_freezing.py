@@ -61,10 +61,11 @@ def test_the_parameters_may_go_on_learning():
     assert model[0].num_batches_tracked == 0
 
 
-def test_update_bn_passes_over_a_frozen_norm():
-    model = nn.Sequential(pnn.BatchNorm1d(2), pnn.BatchNorm1d(2))
+@pytest.mark.parametrize("update_bn", [update_bn, torch.optim.swa_utils.update_bn])
+def test_update_bn_passes_over_a_frozen_norm(update_bn):
+    model = nn.Sequential(pnn.BatchNorm1d(2), pnn.BatchNorm1d(2), pnn.Abs(), nn.BatchNorm1d(2))
     model(X)
-    freeze_bn(model[0])
+    freeze_bn(model[0]), freeze_bn(model[3])
     state = copy.deepcopy(model.eval().state_dict())
     update_bn([X], model)
     assert changed(model, state) == {"1.running_mean", "1.running_var"}
@@ -82,7 +83,7 @@ def test_a_magnitude_norm_is_updated_and_frozen_like_the_others():
 @pytest.mark.filterwarnings("ignore:::lightning", "ignore::UserWarning")
 @pytest.mark.parametrize("ours", [False, True])
 def test_under_lightning(ours):
-    """Lightning's own freezing lets our statistics move, and `freeze_bn` holds them."""
+    """Lightning's own freezing holds our statistics, with or without `freeze_bn`."""
     lightning = pytest.importorskip("lightning.pytorch")
 
     class Model(lightning.LightningModule):
@@ -125,5 +126,5 @@ def test_under_lightning(ours):
         enable_model_summary=False,
     ).fit(model, *[torch.utils.data.DataLoader(X, 4)] * 2)
     statistics = {f"backbone.1.{name}" for name, _ in model.backbone[1].named_buffers()}
-    assert seen == [{"head.weight", "head.bias"} | (set() if ours else statistics)]
+    assert seen == [{"head.weight", "head.bias"}]
     assert changed(model, state) >= {"backbone.1.weight", *statistics}

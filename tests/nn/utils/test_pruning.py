@@ -1,6 +1,7 @@
 """Pruning by magnitude, against a ranking in NumPy."""
 
 import copy
+import pickle
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from torch import nn
 from torch.nn.utils import prune
 
 import pairnn.nn as pnn
+from pairnn.convert import complexify
 from pairnn.nn.utils import prune_magnitude, remove_pruning, sparsity
 
 
@@ -150,3 +152,72 @@ def test_real_and_parametrized_models_are_refused():
 def test_both_weights_of_a_kan_layer_count():
     layer = pnn.utils.prune_magnitude(pnn.KANLinear(2, 2, grid_size=2), 0.5, per_layer=True)
     assert [int(x.eq(0).all(-1).sum()) for x in (layer.grid_weight, layer.weight)] == [8, 2]
+
+
+class Reader(nn.Module):
+    """Uses a layer's weight, and never calls the layer."""
+
+    def __init__(self, library):
+        super().__init__()
+        self.layer, self.linear = library.Linear(4, 4), library.functional.linear
+
+    def forward(self, x):
+        return self.linear(x, self.layer.weight)
+
+
+@pytest.mark.parametrize("converted", [False, True])
+@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_weight_that_is_read_directly_is_current_and_learns(converted, compiled):
+    model = complexify(Reader(nn), torch.randn(2, 4), readout=None) if converted else Reader(pnn)
+    x, layer = torch.randn(3, 4, 2), prune_magnitude(model, 0.5).layer
+    before = values(layer.weight)
+    run = torch.compile(model, backend="aot_eager", fullgraph=True) if compiled else model
+    fit(model, lambda: run(x))
+    after = np.where(before == 0, 0, values(layer.weight_orig))
+    assert not np.allclose(before, after)
+    np.testing.assert_allclose(values(run(x)), values(x) @ after.T, atol=1e-5)
+
+
+@pytest.mark.parametrize("through", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])
+def test_a_pruned_layer_is_copied_after_training_and_follows_a_cast(through):
+    layer = prune_magnitude(pnn.Linear(4, 4), 0.5)
+    layer(torch.randn(3, 4, 2))
+    other = through(layer).double()
+    other.weight_orig.data *= 2
+    torch.testing.assert_close(other.weight, 2 * layer.weight.double())
+    assert type(remove_pruning(other)) is pnn.Linear
+    assert prune.is_pruned(layer)
+
+
+def test_torch_prunes_further():
+    layer = prune_magnitude(pnn.Linear(4, 4), 0.5)
+    prune.ln_structured(layer, "weight", 1, n=2, dim=0)
+    torch.testing.assert_close(layer.weight, layer.weight_orig * layer.weight_mask)
+    assert layer(torch.ones(4, 2)).shape == (4, 2)
+    assert type(remove_pruning(layer)) is pnn.Linear
+
+
+def test_a_mask_of_single_parts_is_applied_as_it_is():
+    layer = prune_magnitude(pnn.Linear(4, 4), 0.25)
+    prune.l1_unstructured(layer, "weight", 0.5)
+    assert torch.equal(layer.weight, layer.weight_orig * layer.weight_mask)
+
+
+def test_a_pruned_value_is_zero_whatever_is_stored():
+    layer = prune_magnitude(pnn.Linear(4, 4), 0.5)
+    expected = layer.weight.detach()
+    layer.weight_orig.data[layer.weight_mask == 0] = torch.nan
+    assert torch.equal(layer.weight, expected)
+    assert torch.equal(remove_pruning(layer).weight, expected)
+
+
+@pytest.mark.parametrize("calls", [["1"], ["*", "1"], ["*"]])
+def test_removing_the_masks_of_a_shared_weight_keeps_the_outputs(calls):
+    model = nn.Sequential(pnn.Linear(4, 4), pnn.Linear(4, 4))
+    model[1].weight = model[0].weight
+    for layers in calls:
+        prune_magnitude(model, 0.5, layers=layers)
+    x = torch.randn(3, 4, 2)
+    expected = model(x)
+    torch.testing.assert_close(pnn.utils.remove_pruning(model)(x), expected)
+    assert (model[0].weight is model[1].weight) == (calls == ["*"])

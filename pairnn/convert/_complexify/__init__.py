@@ -1,0 +1,1 @@
+"""From a real model to a complex one."""

@@ -1,0 +1,1 @@
+"""Between models on complex dtypes and models on pairs."""

@@ -1,0 +1,1 @@
+"""A converted model as it runs: its modules, their boundary, and compiling."""

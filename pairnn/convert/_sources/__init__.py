@@ -1,0 +1,1 @@
+"""Where weights come from: libraries' models, checkpoints, other complex-valued libraries."""

@@ -1,1 +1,0 @@
-"""Models by name, their checkpoints, and the files that hold converted models."""
