@@ -8,7 +8,7 @@ OUT ?= notebooks
 TORCH ?= torch
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL ?= $(BIN)/python -m pip install
-CPP := $(wildcard pairnn/_kernels/csrc/*)
+CPP := $(wildcard $(addprefix pairnn/_kernels/csrc/,*.* */*.*))
 PYTEST := $(BIN)/python -m pytest -q -n 2 --dist worksteal --device $(DEVICE)
 
 export ORT_DISABLE_TELEMETRY = 1

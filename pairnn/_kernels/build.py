@@ -46,7 +46,7 @@ def _digest(paths: Iterable[Path], *words: str) -> str:
 
 def library_name(variant: str) -> str:
     """It holds a digest of the sources, so a library built from other sources is never loaded."""
-    return f"{variant}-{_digest([*SOURCES.glob('*.h'), *SOURCES.glob('*.cpp')])}{SUFFIX}"
+    return f"{variant}-{_digest([*SOURCES.rglob('*.h'), *SOURCES.rglob('*.cpp')])}{SUFFIX}"
 
 
 def variants_for_this_machine() -> list[str]:
@@ -91,7 +91,7 @@ def build(variant: str, folder: Path, cache: Path) -> Path:
     command = [*compiler(), *flags, *_words(os.environ.get("CXXFLAGS", ""))]
 
     def compile_one(source: Path) -> str:
-        target = cache / f"{source.stem}-{_digest([source, *SOURCES.glob('*.h')], *command)}.o"
+        target = cache / f"{source.stem}-{_digest([source, *SOURCES.rglob('*.h')], *command)}.o"
         if not target.exists():
             _produce([*command, "-c", str(source)], target)
         return str(target)
@@ -99,7 +99,7 @@ def build(variant: str, folder: Path, cache: Path) -> Path:
     for directory in (folder, cache):
         directory.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        objects = list(pool.map(compile_one, sorted(SOURCES.glob("*.cpp"))))
+        objects = list(pool.map(compile_one, sorted(SOURCES.rglob("*.cpp"))))
     library = folder / library_name(variant)
     _produce([*command, "-shared", *objects], library)
     for stale in set(folder.glob(f"{variant}-*{SUFFIX}")) - {library}:

@@ -11,7 +11,7 @@ from .._core.layout import parts
 from .._core.operation import operation
 from .._core.precision import widen
 from .._core.types import Pair, RealTensor
-from .._kernels import modulus as faster
+from .._kernels import pointwise as faster
 
 
 def rescaled(x: Pair) -> tuple[RealTensor, RealTensor, RealTensor]:

@@ -8,7 +8,8 @@ import torch
 from hypothesis import strategies as st
 
 import pairnn.nn.functional as F
-from pairnn._kernels import conv_plan, library
+from pairnn._kernels import library
+from pairnn._kernels.conv import plan as conv_plan
 
 
 class Layer(NamedTuple):

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from ways import seeded
 
 import pairnn.nn.functional as F
-from pairnn._kernels import conv_plan, library
+from pairnn._kernels import library
+from pairnn._kernels.conv import plan as conv_plan
 
 pytestmark = pytest.mark.skipif(not library.variants, reason=f"no kernels: {library.missing}")
 

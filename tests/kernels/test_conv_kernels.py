@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from ways import seeded
 
 import pairnn.nn.functional as F
-from pairnn._kernels import conv_plan, library
+from pairnn._kernels import library
+from pairnn._kernels.conv import plan as conv_plan
 
 ALGORITHMS = ["conv_direct", "conv_depthwise", *conv_plan.TILED]
 variants = pytest.mark.parametrize("variant", library.variants)

@@ -11,7 +11,8 @@ from ways import channels_last, each_way
 import pairnn
 import pairnn.nn as pnn
 from pairnn._core import chunks
-from pairnn._kernels import batch_norm_composed, library
+from pairnn._kernels import library
+from pairnn._kernels.norm import batch_composed
 from pairnn.testing import check, table
 
 LAYERS = {
@@ -180,6 +181,6 @@ def test_compiled_layers_keep_their_kernels_at_any_size(backend):
 @pytest.mark.parametrize("name", ["abs", "nn.ModReLU", "nn.BatchNorm1d", "nn.BatchNorm2d"])
 def test_composed_paths_in_pieces(name, monkeypatch):
     monkeypatch.setattr(chunks, "CHUNK_BYTES", 100)
-    monkeypatch.setattr(batch_norm_composed, "ROWS", 2)
+    monkeypatch.setattr(batch_composed, "ROWS", 2)
     with pairnn.backend("composed"):
         check(table()[name], "gradients", "strides", dtype=torch.float32)

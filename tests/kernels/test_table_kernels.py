@@ -40,7 +40,7 @@ def run_both_passes():
 
 @pytest.mark.skipif(not library.variants, reason="the kernels are not built")
 def test_the_table_reaches_every_compiled_kernel():
-    sources = "".join(path.read_text(encoding="utf-8") for path in FOLDER.glob("csrc/*.cpp"))
+    sources = "".join(path.read_text(encoding="utf-8") for path in FOLDER.rglob("*.cpp"))
     with library.watch() as names:
         run_both_passes()
         with torch.no_grad():  # a fused layer has no record
@@ -51,8 +51,8 @@ def test_the_table_reaches_every_compiled_kernel():
 
 def test_the_table_reaches_both_passes_of_every_composed_path():
     defined = {
-        (path.name, node.name)
-        for path in FOLDER.glob("*_composed*.py")
+        (path, node.name)
+        for path in FOLDER.rglob("*composed.py")
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
         if isinstance(node, ast.FunctionDef) and node.name.endswith(("forward", "backward"))
     }
@@ -64,4 +64,4 @@ def test_the_table_reaches_both_passes_of_every_composed_path():
     finally:
         sys.setprofile(None)
     assert defined
-    assert defined - {(Path(code.co_filename).name, code.co_name) for code in called} == set()
+    assert defined - {(Path(code.co_filename), code.co_name) for code in called} == set()

@@ -16,7 +16,7 @@ from ways import assert_every_way_agrees, channels_last
 import pairnn
 import pairnn.nn as pnn
 from pairnn._kernels.gpu import launches, launching, trial
-from pairnn._kernels.norm_triton import triton_norm
+from pairnn._kernels.norm.triton import triton_norm
 from pairnn.testing import applicable_checks, check, table
 
 tiles = pytest.importorskip("pairnn._kernels.gpu.tiles")

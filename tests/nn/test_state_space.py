@@ -12,7 +12,7 @@ from torch.testing import assert_close
 
 import pairnn
 from pairnn import nn as pnn
-from pairnn._kernels import selective_composed
+from pairnn._kernels.scan import selective_composed
 from pairnn.nn.functional import linear_scan
 from pairnn.testing import check, table
 

@@ -8,12 +8,12 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from ..norm_options import Options
 from . import norm_kernels as kernels
 from . import tiles
 from .fixed_point import bits_to_drop
 from .launching import launch
 from .norm_kernels import Norm
+from .norm_options import Options
 from .tiles import Tiling, block, sum_rows, tiling
 
 ROW_STEPS = 4

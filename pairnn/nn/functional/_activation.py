@@ -14,8 +14,7 @@ from ..._core.layout import join, parts
 from ..._core.operation import operation
 from ..._core.precision import widen
 from ..._core.types import Pair, RealTensor
-from ..._kernels import modulus as faster
-from ..._kernels.crelu import crelu as faster_crelu
+from ..._kernels import pointwise as faster
 from ..._tensor.modulus import magnitude, sgn
 from ._channels import along
 from ._sums import spread
@@ -114,7 +113,7 @@ def crelu(input: Pair, inplace: bool = False) -> Pair:
         >>> pnn.functional.crelu(torch.tensor([3.0, -4.0]))
         tensor([3., 0.])
     """
-    return input.relu_() if inplace else faster_crelu(input)
+    return input.relu_() if inplace else faster.crelu(input)
 
 
 @operation

@@ -17,8 +17,8 @@ from ..._core.operation import operation
 from ..._core.paths import is_onnx_export
 from ..._core.precision import widen
 from ..._core.types import Ints, Pair
-from ..._kernels import pooling as faster
-from ..._kernels.pooling import Window
+from ..._kernels import pool as faster
+from ..._kernels.pool import Window
 from ._indexed_windows import OutputSize, indexed_average
 from ._pool_windows import fitting_window, output_sizes
 from ._sums import reduce_over

@@ -22,7 +22,7 @@ from ..._core.operation import operation
 from ..._core.types import Ints, Pair, RealTensor
 from ..._kernels.blocks import real_weights
 from ..._kernels.conv import convolve
-from ..._kernels.conv_plan import Options, Sizes
+from ..._kernels.conv.plan import Options, Sizes
 from ._padding import pad
 
 
@@ -46,9 +46,9 @@ def _by_blocks(x: Pair, weight: Pair, bias: Pair | None, *options: Any) -> Pair:
     return on_channels(real, x, len(stride))
 
 
-def _convolve(x: Pair, weight: Pair, bias: Pair | None, options: Options) -> Pair:
+def _with_batch(x: Pair, weight: Pair, bias: Pair | None, options: Options) -> Pair:
     if x.ndim < weight.ndim:
-        return _convolve(x.unsqueeze(0), weight, bias, options).squeeze(0)
+        return _with_batch(x.unsqueeze(0), weight, bias, options).squeeze(0)
     return convolve(_by_blocks, x, weight, bias, options)
 
 
@@ -148,7 +148,7 @@ def _conv(
         op, input, [a + b for a, b in zip(before, after, strict=True)], kernel, dilation
     )
     input, even = _pad_unevenly(input, before, after)
-    return _convolve(
+    return _with_batch(
         input, weight, bias, Options(stride, even, dilation, False, (0,) * rank, groups)
     )
 
@@ -175,7 +175,9 @@ def _conv_transpose(
     kernel = tuple([int(size) for size in weight.shape[2:-1]])
     before, after = trimmed_widths(op, padding, kernel, stride, dilation)
     extra = (*extra[:-1], extra[-1] + max(-after[-1], 0))
-    output = _convolve(input, weight, bias, Options(stride, before, dilation, True, extra, groups))
+    output = _with_batch(
+        input, weight, bias, Options(stride, before, dilation, True, extra, groups)
+    )
     for axis in range(-rank, 0):
         if (surplus := after[axis] - before[axis]) > 0:
             output = output.narrow(axis - 1, 0, output.shape[axis - 1] - surplus)

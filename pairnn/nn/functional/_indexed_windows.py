@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from ..._core.layout import split_axis
-from ..._kernels.pooling import Window, Windows
+from ..._kernels.pool import Window, Windows
 
 OutputSize = int | Sequence[int | None]
 

@@ -13,7 +13,7 @@ from ..._core.layout import move_axis, split_axis, view_complex, view_pair
 from ..._core.operation import operation
 from ..._core.paths import is_onnx_export, use_composed
 from ..._core.types import Ints, Pair
-from ..._kernels import pooling as faster
+from ..._kernels import pool as faster
 from ..._tensor.modulus import magnitude
 from ._indexed_windows import OutputSize, indexed_argmax
 from ._pool_windows import fitting_window, output_sizes, window

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ..._core.checks import check_kernel_fits, check_rank, per_axis
 from ..._core.types import Ints, Pair
-from ..._kernels.pooling import Window
+from ..._kernels.pool import Window
 from ._indexed_windows import OutputSize
 
 

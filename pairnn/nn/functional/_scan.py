@@ -11,7 +11,7 @@ from ..._core.operation import operation
 from ..._core.paths import is_onnx_export
 from ..._core.precision import working_dtype
 from ..._core.types import Pair
-from ..._kernels import scan_composed as faster
+from ..._kernels import scan as faster
 from ..._tensor.arithmetic import product
 
 

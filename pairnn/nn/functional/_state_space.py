@@ -22,7 +22,7 @@ from ..._core.paths import is_compile, is_eager
 from ..._core.precision import check_state_dtype, widen, working_dtype
 from ..._core.types import Pair, PairOrReal, RealTensor
 from ..._kernels.blocks import product_dtype
-from ..._kernels.selective_composed import selective_scan
+from ..._kernels.scan import selective_scan
 from ..._tensor.boundary import from_real
 from ..._tensor.elementary import exp
 from ..._tensor.masking import known_finite, nan_where, set_aside

@@ -17,8 +17,8 @@ from ..._core.layout import block_weight, on_channels
 from ..._core.operation import leaf
 from ..._core.precision import widen
 from ..._core.types import Pair
-from ..._kernels.conv_fused import convolve_fused, use_fused
-from ..._kernels.conv_plan import Options
+from ..._kernels.conv.fused import convolve_fused, use_fused
+from ..._kernels.conv.plan import Options
 from ..._tensor.arithmetic import conj
 from .._base import Layer
 from .._batch_norm import _BatchNorm
