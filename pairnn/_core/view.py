@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, ClassVar
 
 import torch
@@ -138,8 +137,11 @@ def view_of(pair: Pair, conjugated: bool = False) -> Complex:
         z: Any = None
         usual = type(pair) in _PLAIN and pair.dtype.itemsize > 2 and (pair.is_cpu or pair.is_cuda)
         if usual and not is_real_only() and not is_tracing():
-            with suppress(RuntimeError):  # an odd offset or stride
+            try:
                 native = torch.view_as_complex(pair)
+            except RuntimeError:  # an odd offset or stride
+                pass
+            else:
                 private.hide_from_dynamo(_Native)
                 z = (native.conj() if conjugated else native).as_subclass(_Native)
         if z is None:

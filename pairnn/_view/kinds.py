@@ -11,16 +11,19 @@ import re
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial, reduce
+from itertools import takewhile
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from .._core.checks import autocast_enabled
+from .._core.interception import listening, open_blocks
 from .._core.layout import join, parts
 from .._core.precision import no_autocast
 from .._core.trees import leaves, map_leaves, map_tensors
 from .._core.types import Holds, Pair
-from .._core.view import is_complex, view_of
+from .._core.view import Complex, is_complex, view_of
 from .operands import become, part_dtype, promoted, seen_as, viewed, write
 from .routing import MAKERS, RULES, Declined, OnPairs, Rule, holds_complex
 
@@ -122,6 +125,17 @@ def composites(rules: dict[str, Rule]) -> None:
         composite(names)(function)
 
 
+def _alike(values: Any) -> list[Pair]:
+    """Their pairs, if all are views that hold their values, of one dtype that autocast leaves."""
+    pairs = [z.stored for z in values if isinstance(z, Complex) and not z.conjugated]
+    if not pairs or len(pairs) < len(values) or autocast_enabled(pairs[0]):
+        return []
+    for pair in pairs[1:]:
+        if pair.dtype is not pairs[0].dtype:
+            return []
+    return pairs
+
+
 def by_function(function: Any, autocast: bool = False) -> Rule:
     """The rule that calls one of pairnn's functions, which has torch's arguments.
 
@@ -129,8 +143,17 @@ def by_function(function: Any, autocast: bool = False) -> Rule:
     operands' precision, as torch's complex kernels do.
     """
     meanings, call = function.meanings, declining(function)
+    simple = meanings.result is Holds.PAIRS and not meanings.is_layer
+    leading = len(list(takewhile(lambda m: m is Holds.PAIRS, meanings.by_position))) * simple
+    unchecked = declining(function.__wrapped__)
 
     def rule(*args: Any, **kwargs: Any) -> Any:
+        # The commonest call has nothing to promote or check, and on small tensors each step shows.
+        if len(args) <= leading and not kwargs and (stored := _alike(args)):
+            result = (call if open_blocks and listening() else unchecked)(*stored)
+            if type(result) is Tensor:
+                return view_of(result)
+            return meanings.map_result(view_of, (Holds.PAIRS,), result, None)
         pairs, found = meanings.pairs(args, kwargs), list[Tensor]()
         meanings.map_arguments(found.append, pairs, args, kwargs)
         dtype = kwargs.pop("dtype", None)

@@ -61,6 +61,8 @@ def is_on_pairs() -> bool:
 def holds_complex(values: Any) -> bool:
     """Whether a complex tensor, number or dtype is among these values."""
     for value in values:
+        if isinstance(value, Complex):
+            return True
         if type(value) in _NOTHING_COMPLEX:
             continue
         if isinstance(value, (list, tuple)):
@@ -84,7 +86,7 @@ def route(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> An
         return _into(function, args, **kwargs)
     cause = None
     if rule is not None:
-        named = {_NUMPY_NAMES.get(k, k): x for k, x in kwargs.items() if k != "out"}
+        named = kwargs and {_NUMPY_NAMES.get(k, k): x for k, x in kwargs.items() if k != "out"}
         try:
             result = rule(*args, **named)
         except Declined as declined:
