@@ -85,6 +85,17 @@ def in_selective_checkpoint() -> bool:
     return not _dispatch_modes or any(isinstance(m, _caching_modes) for m in _dispatch_modes())
 
 
+HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+"""The attributes in which a module keeps its hooks, which torch has no public way to list."""
+
+_global_hooks = [_find(f"torch.nn.modules.module:_global{name}", True) for name in HOOKS]
+
+
+def is_hooked(module: nn.Module) -> bool:
+    """Whether a call of this module may run more than its `forward`."""
+    return any(_global_hooks) or any([getattr(module, name, True) for name in HOOKS])  # noqa: C419
+
+
 def constant_to_compiler(function: F) -> F:
     """`torch.compiler.assume_constant_result`, without importing the compiler."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]

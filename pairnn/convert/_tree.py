@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-from .._core.private import ScriptModule
+from .._core.private import HOOKS, ScriptModule
 from .._core.trees import contents, leaves
 from .._core.view import Complex, view_of
 from ._errors import ConversionError, first_line
@@ -22,8 +22,6 @@ from ._memory import attributes, kept, overlapping, share_as
 M = TypeVar("M", bound=nn.Module)
 TensorRule = Callable[[Tensor], Tensor]
 
-# torch has no public way to list a module's hooks; test_convert_code.py pins these names.
-HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _CONTAINERS = (
     *(nn.Module, nn.Sequential, nn.ModuleList, nn.ModuleDict),
     *(nn.ParameterList, nn.ParameterDict),

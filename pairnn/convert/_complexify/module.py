@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from ..._core.operation import leaf
 from ..._core.precision import widen
-from ..._core.private import CALL_WITH_HOOKS, COMPILED_CALL
+from ..._core.private import CALL_WITH_HOOKS, COMPILED_CALL, HOOKS
 from ..._core.trees import leaves, map_held, map_leaves
 from ..._core.view import pair_of, view_of
 from ..._tensor import boundary, modulus
@@ -39,7 +39,6 @@ from .._runtime.declared import (
 )
 from .._runtime.module import Converted, entering
 from .._runtime.record import Record, record_of
-from .._tree import HOOKS
 from .mode import Lifting, is_lifting, suspended
 from .promotion import latest
 from .results import lent

@@ -9,13 +9,13 @@ from typing import Any
 from torch import Tensor, nn
 
 from ... import nn as pnn
+from ..._core.private import HOOKS
 from ..._core.trees import leaves, map_tensors
 from ..._core.view import Complex, view_of
 from ..._view.routing import current_mode
 from ...nn._norm import _Norm
 from .._runtime.declared import Kind, has_pair_axis, signature_of
 from .._runtime.record import record_of
-from .._tree import HOOKS
 from .mode import Lifting, suspended
 from .promotion import latest
 from .results import Follower, lent, result_kind

@@ -4,20 +4,35 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..._core.checks import check_positive
 from ..._core.dims import resolve_dim
 from ..._core.layout import join, parts
 from ..._core.operation import operation
 from ..._core.precision import widen
+from ..._core.private import is_hooked
 from ..._core.types import Pair, RealTensor
 from ..._kernels import pointwise as faster
 from ..._tensor.modulus import magnitude, sgn
 from ._channels import along
 from ._sums import spread
+
+_ELEMENTWISE = (
+    *(nn.ReLU, nn.ReLU6, nn.LeakyReLU, nn.ELU, nn.CELU, nn.SELU, nn.GELU, nn.SiLU, nn.Mish),
+    *(nn.Tanh, nn.Sigmoid, nn.LogSigmoid, nn.Softplus, nn.Softsign, nn.Threshold),
+    *(nn.Hardtanh, nn.Hardsigmoid, nn.Hardswish, nn.Hardshrink, nn.Softshrink, nn.Tanhshrink),
+)
+
+
+def _acts_on_each_float(function: Any) -> bool:
+    """Whether nothing can tell one call on the whole pair from a call on each part."""
+    kind = type(function)
+    known = kind in _ELEMENTWISE or (kind is nn.PReLU and function.weight.numel() == 1)
+    return known and "forward" not in vars(function) and not is_hooked(function)
 
 
 def _with_magnitude(input: Pair, radius: RealTensor) -> Pair:
@@ -72,6 +87,8 @@ def split(input: Pair, function: Callable[[Tensor], Tensor]) -> Pair:
         >>> pnn.functional.split(torch.tensor([3.0, -0.5]), torch.nn.functional.hardtanh)
         tensor([ 1.0000, -0.5000])
     """
+    if _acts_on_each_float(function):
+        return function(input.clone() if getattr(function, "inplace", False) else input)
     re, im = parts(input)
     return join(function(re.clone()), function(im.clone()))  # f may work in place
 
