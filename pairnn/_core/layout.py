@@ -135,7 +135,10 @@ def on_channels(
     if x.ndim == rank + 2:
         return on_channels(function, x.unsqueeze(0), rank, last).squeeze(0)
     if last and suits_channels_last(x):
-        return unpack_channels(function(pack_channels(x)))
+        y = unpack_channels(function(pack_channels(x)))
+        # Given a slice of the channels, as from `cat`, torch would change to the standard order.
+        dense = is_eager(y) and y.requires_grad and len(y) == 1
+        return move_axis(standard_order(y.movedim(1, -2)), -2, 1) if dense else y
     channels = standard_order(move_axis(x, -1, 2).flatten(1, 2))
     return unpack_channels(standard_order(function(channels)))
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .._core.backward import through_formula
 from .._core.types import Pair
-from .dispatch import use_kernel_backward
+from .dispatch import learns, use_kernel_backward
 
 Formula = Callable[..., Pair]
 
@@ -50,7 +50,6 @@ class Affine(torch.autograd.Function):
 def apply(
     passes: Passes, formula: Formula, x: Pair, weight: Pair, bias: Pair | None, *options: Any
 ) -> Pair:
-    learns = x.requires_grad or weight.requires_grad or (bias is not None and bias.requires_grad)
-    if learns and torch.is_grad_enabled():
+    if learns(x, weight, bias):
         return Affine.apply(x, weight, bias, (passes, formula, options))
     return passes.forward(x, weight, bias, *options)

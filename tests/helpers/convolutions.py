@@ -1,5 +1,6 @@
 """Convolutions described as data, and a way to run one by a chosen algorithm."""
 
+import random
 from contextlib import contextmanager
 from typing import NamedTuple
 from unittest import mock
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 
 import pairnn.nn.functional as F
 from pairnn._kernels import library
-from pairnn._kernels.conv import plan as conv_plan
+from pairnn._kernels.conv import choice, plan
 
 
 class Layer(NamedTuple):
@@ -43,18 +44,18 @@ def layer(sources, targets, kernel, size, batch=2, transposed=False, **options):
 
 @st.composite
 def layers(draw, algorithm):
-    tiled = conv_plan.TILED.get(algorithm)
-    rank = draw(st.integers(tiled.rank if tiled else 1, 3))
+    tiled, rank = algorithm == "conv_tiled", draw(st.integers(1, 3))
     channels = st.sampled_from([1, 2, 3, 7, 8, 10, 20, 33, 50, 70][: 6 if rank == 3 else None])
     sources, targets = (1, 1) if algorithm == "conv_depthwise" else draw(st.tuples(*[channels] * 2))
+    targets = 1 + targets % 4 if algorithm == "conv_narrow" else targets
     groups = draw(
         st.sampled_from([2, 3, 8, 11, 17] if algorithm == "conv_depthwise" else [1, 1, 2])
     )
-    transposed, axes = draw(st.booleans()), []
+    transposed, axes, long_axis = draw(st.booleans()), [], draw(st.integers(0, rank - 1))
     for axis in range(rank):
-        plain = tiled and axis < rank - tiled.rank
-        taps = 1 if plain else draw(st.sampled_from(tiled.taps if tiled else range(1, 5)))
-        stride = 1 if tiled else draw(st.sampled_from([1, 1, 2, 3]))
+        taps = draw(st.integers(1, (70, 8, 5)[rank - 1] if tiled else 4))
+        stride = draw(st.sampled_from([1, 1, 2, 2, 3, 4][: 4 if rank == 3 else None]))
+        taps = max(taps, stride + 1) if tiled and axis == long_axis else taps
         dilation, padding = draw(st.sampled_from([1, 1, 2, 3])), draw(st.integers(0, 3))
         extra = draw(st.integers(0, stride - 1))
         reach = dilation * (taps - 1) - 2 * padding
@@ -67,18 +68,37 @@ def layers(draw, algorithm):
     return layer(sources, targets, kernel, size, draw(st.integers(1, 3)), transposed, **options)
 
 
+def name_of(way):
+    return way if isinstance(way, str) else "conv_tiled"
+
+
 @contextmanager
-def forced(algorithm, variant, threads=1):
-    """Yields the names of the kernels that run."""
+def forced(way, variant, threads=1, seed=0):
+    """Yields the names of the convolutions that run, once the block has ended.
+
+    `way` is an algorithm, whose tiles `seed` then cuts, or else the tiles' cuts or their points.
+    """
+
+    def choose(problem):
+        if name_of(way) != "conv_tiled":
+            return choice.Choice(way)
+        if isinstance(way[0], choice.Cut):
+            return choice.Choice("conv_tiled", way)
+        tiled = [c for c in choice.candidates(problem) if c.algorithm == "conv_tiled"]
+        if isinstance(way, str):
+            return random.Random(seed).choice(tiled)
+        return next(c for c in tiled if [cut.points for cut in c.cuts] == [1, 1, *way][-3:])
+
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
-    conv_plan.plan.cache_clear()
+    plan.plan.cache_clear()
     try:
-        choose = mock.patch.object(conv_plan, "choose", return_value=algorithm)
-        with choose, library.variant(variant), library.watch() as names:
+        chosen = mock.patch.object(choice, "choose", choose)
+        with chosen, library.variant(variant), library.watch() as names:
             yield names
+        names[:] = [name for name in names if name != "transpose"]
     finally:
-        conv_plan.plan.cache_clear()
+        plan.plan.cache_clear()
         torch.set_num_threads(before)
 
 

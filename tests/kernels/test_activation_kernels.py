@@ -69,6 +69,33 @@ def test_modrelu_along_any_axis(shape, length, dim, signal, order, grad_order):
     assert_every_way_agrees(layer, order(signal(shape)), 1e-5, grad_order, reference)
 
 
+@seeded(30)
+@given(shapes, st.sampled_from([3, 300]), st.integers(0, 9), st.booleans(), orders, orders)
+def test_cprelu_along_any_axis(shape, length, dim, shared, order, grad_order):
+    torch.manual_seed(sum(shape))
+    shape = [*shape[:3], length]
+    dim %= len(shape)
+    layer = pnn.CPReLU(1 if shared else shape[dim], dim=dim)
+    torch.nn.init.normal_(layer.weight)
+
+    def reference(layer, z):
+        a, b = layer.weight.T.reshape(2, -1, *[1] * (z.ndim - dim - 1))
+        return torch.complex(
+            z.real.relu() - a * (-z.real).relu(), z.imag.relu() - b * (-z.imag).relu()
+        )
+
+    assert_every_way_agrees(layer, order(torch.randn(*shape, 2)), 1e-5, grad_order, reference)
+
+
+@pytest.mark.parametrize("shape", [(3, 70, 13, 11), (2, 5, 2001), (1, 130, 5, 6, 7)])
+@pytest.mark.parametrize("order", [torch.clone, channels_last])
+@each_way
+def test_a_gradient_in_the_other_order(shape, order):
+    x, grad = order(torch.randn(*shape, 2)), torch.randn(*shape, 2)
+    grad = channels_last(grad) if order is torch.clone else grad
+    assert torch.equal(both_passes(F.crelu, x, grad)[1], grad * (x > 0))
+
+
 @each_way
 def test_modrelu_sums_its_bias_gradient_over_a_long_batch():
     layer, x = pnn.ModReLU(2), torch.tensor([0.6, 0.8]).repeat(100_001, 2, 3, 1)

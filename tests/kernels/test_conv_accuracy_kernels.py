@@ -6,25 +6,28 @@ from typing import NamedTuple
 
 import pytest
 import torch
-from convolutions import both_passes, complex128, forced, layer, layers
+from convolutions import both_passes, complex128, forced, layer, layers, name_of
 from hypothesis import given
 from hypothesis import strategies as st
 from ways import seeded
 
 import pairnn.nn.functional as F
 from pairnn._kernels import library
-from pairnn._kernels.conv import plan as conv_plan
 
 pytestmark = pytest.mark.skipif(not library.variants, reason=f"no kernels: {library.missing}")
 
 LAYERS = {
-    "3x3": ("conv_winograd_2d", layer(5, 11, (3, 3), (13, 14), padding=1)),
-    "3x3, wide": ("conv_winograd_2d", layer(36, 66, (3, 3), (10, 14), 1)),
-    "3x3, transposed": ("conv_winograd_2d", layer(4, 3, (3, 3), (9, 12), 2, True, groups=2)),
-    "3x3x3": ("conv_winograd_3d", layer(3, 4, (3, 3, 3), (7, 9, 10), 1, padding=(0, 1, 2))),
-    "5x4, dilated": ("conv_fourier_8x8", layer(4, 5, (5, 4), (14, 19), dilation=(1, 2), padding=2)),
-    "9": ("conv_fourier_16", layer(6, 9, (9,), (150,), groups=2, padding=4)),
-    "17, transposed": ("conv_fourier_32", layer(9, 4, (17,), (120,), 2, True, padding=3)),
+    "3x3": ((6, 6), layer(5, 11, (3, 3), (13, 14), padding=1)),
+    "3x3, wide": ((10, 10), layer(36, 66, (3, 3), (10, 14), 1)),
+    "3x3, transposed": ((6, 6), layer(4, 3, (3, 3), (9, 12), 2, True, groups=2)),
+    "3x3x3": ((6, 6, 6), layer(3, 4, (3, 3, 3), (7, 9, 10), 1, padding=(0, 1, 2))),
+    "5x4, dilated": ((8, 8), layer(4, 5, (5, 4), (14, 19), dilation=(1, 2), padding=2)),
+    "9": ((18,), layer(6, 9, (9,), (150,), groups=2, padding=4)),
+    "17, transposed": ((34,), layer(9, 4, (17,), (120,), 2, True, padding=3)),
+    "5x2 in phases": ((8, 6), layer(5, 9, (5, 2), (21, 12), stride=(2, 1), padding=(2, 0))),
+    "7x5 in phases, transposed": ((10, 8), layer(6, 5, (7, 5), (9, 8), 2, True, stride=2)),
+    "3x9 in segments": ((4, 1), layer(3, 4, (9, 3), (14, 6), padding=(1, 1))),
+    "few targets, transposed": ("conv_narrow", layer(11, 2, (4, 3), (6, 7), 2, True, stride=2)),
     "strided": ("conv_direct", layer(4, 17, (3, 3), (12, 13), stride=2)),
     "strided, transposed": ("conv_direct", layer(5, 4, (4, 3), (6, 7), 2, True, stride=2)),
     "one tap, three multiplications": ("conv_direct", layer(40, 36, (1,), (30,))),
@@ -156,14 +159,14 @@ def expect(reference, x, weight, grad):
     ]
 
 
-def check_each_result(function, reference, tensors, kind, algorithm, threads):
+def check_each_result(function, reference, tensors, kind, algorithm, threads, seed=0):
     x, weight, grad = (change(t) for change, t in zip(DATA[kind], tensors, strict=True))
     output, d_x, d_weight = expect(reference, x, weight, grad)
     for variant in library.variants:
-        with forced(algorithm, variant, threads) as names:
+        with forced(algorithm, variant, threads, seed) as names:
             results = both_passes(function, (x, weight), grad, (True, True))
             results.append(both_passes(function, (x, weight), grad, (False, True))[1])
-        assert names == [algorithm] * 4
+        assert names == [name_of(algorithm)] * 4
         for expected, ours in zip((output, d_x, d_weight, d_weight), results, strict=True):
             expected.check(ours)
 
@@ -173,7 +176,7 @@ def check_layer(algorithm, convolution, kind, seed):
     x, weight, _ = convolution.tensors()
     function = partial(convolution, bias=None)
     tensors = x, weight, torch.randn_like(function(x, weight))
-    check_each_result(function, function, tensors, kind, algorithm, threads=1 + seed % 2)
+    check_each_result(function, function, tensors, kind, algorithm, 1 + seed % 2, seed)
 
 
 @pytest.mark.parametrize("kind", DATA)
@@ -182,8 +185,8 @@ def test_each_result(name, kind):
     check_layer(*LAYERS[name], kind, seed=list(DATA).index(kind) + list(LAYERS).index(name))
 
 
-@pytest.mark.parametrize("algorithm", ["conv_direct", *conv_plan.TILED])
-@seeded(15)
+@pytest.mark.parametrize("algorithm", ["conv_direct", "conv_narrow", "conv_tiled"])
+@seeded(30)
 @given(st.data())
 def test_each_result_of_random_layers(algorithm, data):
     convolution, seed = data.draw(layers(algorithm)), data.draw(st.integers(0, 1000))
@@ -214,7 +217,9 @@ ORDINARY = {
 
 @pytest.mark.parametrize("variant", library.variants)
 @pytest.mark.parametrize("kind", ORDINARY)
-@pytest.mark.parametrize("name", ["3x3", "3x3x3", "9"])
+@pytest.mark.parametrize(
+    "name", ["3x3", "3x3x3", "9", "5x2 in phases", "7x5 in phases, transposed"]
+)
 def test_ordinary_data_keeps_the_results_of_the_tiles(name, kind, variant):
     """A position that is summed directly has the very bits of the direct algorithm."""
     algorithm, function = LAYERS[name]

@@ -10,9 +10,9 @@ from ways import seeded
 
 import pairnn.nn.functional as F
 from pairnn._kernels import library
-from pairnn._kernels.conv import plan as conv_plan
+from pairnn._kernels.conv import choice
 
-ALGORITHMS = ["conv_direct", "conv_depthwise", *conv_plan.TILED]
+ALGORITHMS = ["conv_direct", "conv_depthwise", "conv_narrow", "conv_tiled"]
 variants = pytest.mark.parametrize("variant", library.variants)
 
 
@@ -53,10 +53,13 @@ def assert_agrees(function, tensors, shape_grad=lambda g: g, wanted=(True,) * 3,
 
 @variants
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
-@seeded(15)
-@given(st.data())
-def test_random_shapes_and_data(algorithm, variant, data):
-    torch.manual_seed(data.draw(st.integers(0, 1000)))
+def test_random_shapes_and_data(algorithm, variant):
+    examples = seeded(80 if algorithm == "conv_tiled" else 15)
+    examples(given(st.data())(check_random_layer))(algorithm, variant)
+
+
+def check_random_layer(algorithm, variant, data):
+    torch.manual_seed(seed := data.draw(st.integers(0, 1000)))
     function = data.draw(layers(algorithm))
     kind = data.draw(st.sampled_from(list(DATA)))
     x, weight, bias = function.tensors()
@@ -65,28 +68,46 @@ def test_random_shapes_and_data(algorithm, variant, data):
         x = x.movedim(1, -2).contiguous().movedim(-2, 1)
     wanted = data.draw(st.sampled_from([(True,) * 3, (False, True, False), (True, False, False)]))
     shape_grad = DATA["noise" if kind == "large offset" else kind]
-    with forced(algorithm, variant, data.draw(st.integers(1, 3))) as names:
+    with forced(algorithm, variant, data.draw(st.integers(1, 4)), seed) as names:
         assert_agrees(function, (x, weight, bias), shape_grad, wanted)
     assert names[:2] == [algorithm] * 2
 
 
+@variants
+@pytest.mark.parametrize("points", choice.POINTS)
+@pytest.mark.parametrize("axis", [0, 1])
+def test_each_rule_with_its_shortest_and_longest_filter(points, axis, variant):
+    order = slice(None, None, 1 if axis else -1)
+    for taps in 2, 3, points - 2, points - 1:
+        function = layer(9, 9, (2, taps)[order], (5, 2 * points + 1)[order], 1)
+        cuts = (choice.Cut(), *(choice.Cut(4), choice.Cut(points))[order])
+        with forced(cuts, variant):
+            assert_agrees(function, function.tensors(), tolerance=2e-6)
+
+
 BLOCKED = {
-    "filters kept": ("conv_winograd_2d", layer(64, 50, (3, 3), (30, 29), 4, padding=1)),
-    "filters by blocks": ("conv_winograd_2d", layer(130, 150, (3, 3), (8, 8), 5, padding=1)),
-    "filters by blocks, many runs": ("conv_winograd_2d", layer(130, 90, (3, 3), (3, 4), 210)),
+    "filters kept": ((6, 6), layer(64, 50, (3, 3), (30, 29), 4, padding=1)),
+    "filters by blocks": ((6, 6), layer(130, 150, (3, 3), (8, 8), 5, padding=1)),
+    "filters by blocks, many runs": ((6, 6), layer(130, 90, (3, 3), (3, 4), 210)),
     "deep windows": ("conv_direct", layer(70, 72, (3, 3), (15, 14), 5, stride=2, padding=1)),
     "wide phases": ("conv_direct", layer(40, 70, (4, 3), (9, 8), 3, True, stride=2)),
-    "wide groups": ("conv_fourier_16", layer(40, 36, (9,), (500,), groups=2, padding=4)),
-    "volume": ("conv_winograd_3d", layer(10, 20, (3, 3, 3), (13, 14, 17), 3, padding=1)),
+    "phases of the source": ((8, 6), layer(70, 72, (5, 2), (33, 20), 3, stride=(2, 1), padding=2)),
+    "phases of the target": ((10, 8), layer(44, 76, (7, 5), (9, 14), 2, True, stride=2, padding=2)),
+    "phases of a few channels": ((6, 6), layer(5, 3, (4, 4), (99, 90), 3, stride=2, padding=1)),
+    "segments": ((34,), layer(9, 10, (251,), (3000,), stride=2)),
+    "few targets": ("conv_narrow", layer(70, 2, (7, 5), (19, 20), 2, True, stride=2)),
+    "wide groups": ((18,), layer(40, 36, (9,), (500,), groups=2, padding=4)),
+    "volume": ((6, 6, 6), layer(10, 20, (3, 3, 3), (13, 14, 17), 3, padding=1)),
 }
 
 
 @variants
+@pytest.mark.parametrize("threads", [2, 6])
 @pytest.mark.parametrize("name", BLOCKED)
-def test_layers_of_several_blocks_repeat_bit_for_bit(name, variant):
+def test_layers_of_several_blocks_repeat_bit_for_bit(name, threads, variant):
     algorithm, function = BLOCKED[name]
     tensors = function.tensors()
-    with forced(algorithm, variant, threads=2):
+    with forced(algorithm, variant, threads):
         assert_agrees(function, tensors, tolerance=2e-6)
         grad = torch.randn_like(function(*tensors))
         first, second = (both_passes(function, tensors, grad, [True] * 3) for _ in range(2))
@@ -99,7 +120,7 @@ def test_layers_of_several_blocks_repeat_bit_for_bit(name, variant):
     [
         ("conv_direct", layer(1, 2, (2,), (1 << 19,))),
         ("conv_depthwise", layer(1, 1, (2,), (1 << 18,), groups=2)),
-        ("conv_winograd_2d", layer(1, 1, (3, 3), (511, 513))),
+        ((6, 6), layer(1, 1, (3, 3), (511, 513))),
     ],
 )
 def test_long_sums_of_one_phase(algorithm, function, variant):
@@ -115,7 +136,7 @@ def test_long_sums_of_one_phase(algorithm, function, variant):
     [
         ("conv_direct", layer(64, 2, (3, 3), (64, 64), 1, stride=16)),
         ("conv_depthwise", layer(1, 1, (3, 3), (64, 64), 1, stride=16, groups=64)),
-        ("conv_winograd_2d", layer(64, 1, (3, 3), (64, 64), 1)),
+        ((6, 6), layer(64, 1, (3, 3), (64, 64), 1)),
     ],
 )
 def test_an_input_past_two_to_the_31_floats(algorithm, function):
@@ -152,4 +173,5 @@ def test_linear(variant, rows, features, outputs, kind):
     x = DATA[kind](torch.randn(1, 1, *rows, features, 2))[0, 0]
     with library.variant(variant), library.watch() as names:
         assert_agrees(function, (x, torch.randn(outputs, features, 2), torch.randn(outputs, 2)))
-    assert names == ["conv_direct", "conv_direct", "conv_bias_gradient"]
+    assert set(names[:2]) <= {"conv_direct", "conv_narrow"}
+    assert names[2:] == ["conv_bias_gradient"]

@@ -51,16 +51,20 @@ def assert_near(ours, theirs, tolerance=1e-5):
     ("layer", "size", "algorithm"),
     [
         (pnn.Conv2d(1, 8, 3), (32, 32), "conv_direct"),
-        (pnn.Conv2d(8, 8, 3), (32, 32), "conv_winograd_2d"),
-        (pnn.Conv2d(8, 8, 3, dilation=2), (36, 36), "conv_winograd_2d"),
+        (pnn.Conv2d(8, 8, 3), (32, 32), "conv_tiled"),
+        (pnn.Conv2d(8, 8, 3, dilation=2), (36, 36), "conv_tiled"),
         (pnn.Conv2d(64, 64, 3), (4, 4), "conv_direct"),
         (pnn.Conv2d(16, 16, 3, stride=2), (32, 32), "conv_direct"),
+        (pnn.Conv2d(32, 64, (5, 2), stride=(2, 1)), (65, 50), "conv_tiled"),
+        (pnn.ConvTranspose2d(64, 32, (7, 5), stride=2), (17, 17), "conv_tiled"),
+        (pnn.ConvTranspose2d(64, 1, (7, 5), stride=2), (17, 17), "conv_narrow"),
+        (pnn.Conv1d(16, 16, 101, stride=4), (2048,), "conv_tiled"),
         (pnn.Conv2d(16, 16, 1), (32, 32), "conv_direct"),
-        (pnn.Conv2d(16, 16, 5), (32, 32), "conv_fourier_8x8"),
+        (pnn.Conv2d(16, 16, 5), (32, 32), "conv_tiled"),
         (pnn.Conv2d(16, 16, 3, groups=16), (32, 32), "conv_depthwise"),
-        (pnn.Conv1d(16, 16, 5), (1024,), "conv_fourier_16"),
-        (pnn.Conv1d(16, 16, 17), (1024,), "conv_fourier_32"),
-        (pnn.Conv3d(8, 8, 3), (14, 14, 14), "conv_winograd_3d"),
+        (pnn.Conv1d(16, 16, 5), (1024,), "conv_tiled"),
+        (pnn.Conv1d(16, 16, 17), (1024,), "conv_tiled"),
+        (pnn.Conv3d(8, 8, 3), (14, 14, 14), "conv_tiled"),
     ],
 )
 def test_the_choice(layer, size, algorithm):
@@ -74,7 +78,7 @@ def test_the_choice(layer, size, algorithm):
         with pairnn.backend("composed"):
             layer(x)
         torch.func.vmap(layer)(x)
-    assert names == [algorithm] * 2
+    assert [name for name in names if name != "transpose"] == [algorithm] * 2
 
 
 @backends

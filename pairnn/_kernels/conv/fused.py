@@ -18,7 +18,7 @@ from ..._core.checks import autocast_enabled
 from ..._core.layout import pack_channels, unpack_channels
 from ..._core.types import Pair
 from .. import library
-from ..dispatch import kernel, use_kernel
+from ..dispatch import kernel, learns, use_kernel
 from . import cpu
 from .plan import Options
 
@@ -109,8 +109,7 @@ def use_fused(x: Pair, blocks: Tensor, bias: Tensor) -> bool:
     """Whether `convolve_fused` is legal. It has no backward pass."""
     if not use_kernel(x, blocks, bias) or autocast_enabled(x) or x.numel() == 0:
         return False
-    learns = x.requires_grad or blocks.requires_grad or bias.requires_grad
-    return not (learns and torch.is_grad_enabled())
+    return not learns(x, blocks, bias)
 
 
 def convolve_fused(x: Pair, blocks: Tensor, bias: Tensor, options: Options) -> Pair:

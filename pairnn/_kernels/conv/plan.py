@@ -1,43 +1,16 @@
-"""The geometry of a convolution, and the choice among the compiled algorithms.
-
-The choice depends on shapes alone, so a run repeats exactly. Block sizes are in csrc/conv/tuning.h.
-"""
+"""All that follows from the shapes of a convolution: its output, and the arguments of the C++."""
 
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .. import library
+from . import choice
+from .choice import Axis, Problem
 
 Sizes = tuple[int, ...]
-
-# Costs are counted in multiply-adds of vectors that hold this many complex values.
-VECTOR = 8
-COPY_COST = 3  # the direct sum's, to put one vector of a window in place
-FILTER_COST = 16  # a tiled algorithm's, for one vector of filters at one point
-MARGIN = 1.2  # how much a tiled algorithm must save, since the direct sum is the more accurate
-FEWEST_SOURCES = 3  # channels in a group; with fewer, the transforms work on nearly empty vectors
-
-
-class Tiled(NamedTuple):
-    """An algorithm that transforms tiles of `points` values along each of the last `rank` axes."""
-
-    rank: int
-    points: int
-    taps: range
-    transform_cost: int  # for one vector at one point
-
-
-TILED = {
-    "conv_winograd_2d": Tiled(2, 6, range(3, 4), 6),
-    "conv_winograd_3d": Tiled(3, 6, range(3, 4), 9),
-    "conv_fourier_8x8": Tiled(2, 8, range(1, 8), 22),
-    "conv_fourier_16": Tiled(1, 16, range(2, 16), 9),
-    "conv_fourier_32": Tiled(1, 32, range(2, 32), 12),
-}
 
 
 class Options(NamedTuple):
@@ -56,31 +29,6 @@ class Options(NamedTuple):
         return Options._make([tuple(v) if isinstance(v, list) else v for v in values])
 
 
-class Axis(NamedTuple):
-    source: int
-    target: int
-    taps: int
-    stride: int
-    padding: int
-    dilation: int
-
-
-class Problem(NamedTuple):
-    """`Shape` in csrc/conv/conv.h, which explains it."""
-
-    batch: int
-    groups: int
-    sources: int
-    targets: int
-    transposed: bool
-    adjoint: bool
-    axes: tuple[Axis, ...]
-
-    def backward(self) -> Problem:
-        axes = tuple(a._replace(source=a.target, target=a.source) for a in self.axes)
-        return Problem(*self[:2], self.targets, self.sources, not self.transposed, True, axes)
-
-
 class Pass(NamedTuple):
     """The first two arguments of `library.call`."""
 
@@ -96,37 +44,10 @@ class Plan(NamedTuple):
     backward: Pass
 
 
-def candidates(problem: Problem) -> dict[str, float]:
-    """Each algorithm that can solve this problem, with an estimate of its cost for one group."""
-    sources, axes = problem.sources, problem.axes
-    source_vectors, vectors = (math.ceil(n / VECTOR) for n in (sources, problem.targets))
-    products = 2 * sources * vectors
-    terms = problem.batch * math.prod(a.target * a.taps for a in axes)
-    costs: dict[str, float] = {"conv_direct": terms * (products + COPY_COST * source_vectors)}
-    if sources == problem.targets == 1:
-        costs["conv_depthwise"] = 0 if problem.groups > 1 else math.inf
-    if any(a.stride > 1 for a in axes):
-        return costs
-    for name, (rank, side, taps, transform_cost) in TILED.items():
-        plain, tiled = axes[:-rank], axes[-rank:]
-        if all(a.taps == 1 for a in plain) and all(a.taps in taps for a in tiled):
-            tiles = problem.batch * math.prod(a.target for a in plain)
-            for a in tiled:
-                tiles *= math.ceil(a.target / ((side - a.taps + 1) * a.dilation)) * a.dilation
-            each_point = tiles * (products + transform_cost * (source_vectors + vectors))
-            cost = MARGIN * side**rank * (each_point + FILTER_COST * sources * vectors)
-            costs[name] = cost if sources >= FEWEST_SOURCES else math.inf
-    return costs
-
-
-def choose(problem: Problem) -> str:
-    costs = candidates(problem)
-    return min(costs, key=costs.__getitem__)
-
-
 def _pass(problem: Problem) -> Pass:
-    numbers = *problem[:-1], *(n for axis in problem.axes for n in axis)
-    return Pass(choose(problem), library.indices(*numbers))
+    algorithm, cuts = choice.choose(problem)
+    numbers = *problem[:-1], *(n for axis in (*problem.axes, *cuts) for n in axis)
+    return Pass(algorithm, library.indices(*numbers))
 
 
 def output_shape(input: Sequence[int], weight: Sequence[int], options: Options) -> Sizes:

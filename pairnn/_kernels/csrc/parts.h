@@ -24,6 +24,17 @@ INLINE T dot(Parts<T> u, Parts<T> v) {
   return u.re * v.re + u.im * v.im;
 }
 
+// u v, and u conj(v)
+template <class T>
+INLINE Parts<T> times(Parts<T> u, Parts<T> v) {
+  return {u.re * v.re - u.im * v.im, u.re * v.im + u.im * v.re};
+}
+
+template <class T>
+INLINE Parts<T> times_conjugate(Parts<T> u, Parts<T> v) {
+  return {u.re * v.re + u.im * v.im, u.im * v.re - u.re * v.im};
+}
+
 // [[a, b], [c, d]]
 template <class T>
 struct Matrix2 {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <new>
 #include <type_traits>
 
@@ -32,6 +33,16 @@ void run_tasks(Index tasks, void (*run)(Index task, const void* body), const voi
 template <class Body>
 void parallel(Index tasks, const Body& body) {
   run_tasks(tasks, [](Index task, const void* p) { (*static_cast<const Body*>(p))(task); }, &body);
+}
+
+// Calls body(job, thread) for each job, on whichever of `threads` is free. A result must not depend
+// on `thread`, which is only for choosing scratch memory.
+template <class Body>
+void in_turns(Index jobs, Index threads, const Body& body) {
+  std::atomic<Index> next{0};
+  parallel(threads, [&](Index thread) {
+    for (Index job = next++; job < jobs; job = next++) body(job, thread);
+  });
 }
 
 // Uninitialised memory from torch's allocator, aligned to 64 bytes. Make it outside `parallel`.

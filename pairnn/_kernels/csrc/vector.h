@@ -13,7 +13,7 @@
 #endif
 
 #define INLINE inline __attribute__((always_inline))
-#define UNROLL _Pragma("GCC unroll 32")
+#define UNROLL _Pragma("GCC unroll 34")
 
 using Index = std::int64_t;
 
@@ -29,6 +29,8 @@ constexpr int LANES = 4, REGISTERS = 16;
 
 typedef float Vec __attribute__((vector_size(4 * LANES)));
 typedef std::int32_t Mask __attribute__((vector_size(4 * LANES)));  // what a comparison gives
+
+constexpr Index LINE = 16;  // floats in a cache line
 
 constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
 constexpr Index round_up(Index a, Index b) { return ceil_div(a, b) * b; }

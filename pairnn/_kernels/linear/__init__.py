@@ -10,14 +10,12 @@ from ..dispatch import use_kernel
 from .composed import COMPOSED
 from .cpu import COMPILED
 
-LARGEST_COMPILED = 256 * 256  # complex weights; torch's matrix product takes the larger layers
-
 
 def linear(formula: affine.Formula, x: Pair, weight: Pair, bias: Pair | None) -> Pair:
     """`formula(x, weight, bias)`, which is x W^T + b, for shapes that have been checked."""
     if not autocast_enabled(x):
         usable = use_kernel(x, weight, bias) and x.numel() > 0
-        if usable and 0 < weight.numel() <= 2 * LARGEST_COMPILED:
+        if usable and weight.numel() > 0:
             return affine.apply(COMPILED, formula, x, weight, bias)
         if use_complex_kernel(x, weight, bias):
             return affine.apply(COMPOSED, formula, x, weight, bias)

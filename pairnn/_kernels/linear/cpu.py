@@ -12,6 +12,7 @@ from ..affine import Passes
 from ..conv.cpu import fill_output, gradients
 from ..conv.plan import Options, Plan, Sizes, plan
 from ..dispatch import kernel
+from ..order import dense, new
 
 _ONE_TAP = Options((1,), (0,), (1,), False, (0,), 1)
 
@@ -35,7 +36,7 @@ def _fake_gradients(grad: Tensor, x: Tensor, weight: Tensor, needs: Sequence[boo
 @kernel(_fake_output)
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     p, shape = _plan(x.shape, weight.shape)
-    return fill_output(p, x.contiguous(), weight, bias, x.new_empty(shape))
+    return fill_output(p, dense(x, x.shape, False), weight, bias, new(x, shape))
 
 
 @kernel(_fake_gradients)
@@ -43,9 +44,9 @@ def _linear_backward(
     grad: Tensor, x: Tensor, weight: Tensor, needs: Sequence[bool]
 ) -> list[Tensor]:
     p, shape = _plan(x.shape, weight.shape)
-    d_x = x.new_empty(x.shape) if needs[0] else None
-    values = x.contiguous() if needs[1] else None
-    return gradients(p, grad.reshape(shape).contiguous(), values, weight, d_x, needs[2])
+    d_x = new(x, x.shape) if needs[0] else None
+    values = dense(x, x.shape, False) if needs[1] else None
+    return gradients(p, dense(grad, shape, False), values, weight, d_x, needs[2])
 
 
 COMPILED = Passes(_linear, _linear_backward)

@@ -48,7 +48,7 @@ def pointwise(
 
 def _wide_modrelu(formula: Callable[[Pair, RealTensor], Pair], x: Pair, bias: RealTensor) -> Pair:
     if use_kernel(x, bias) and x.numel() > 0:
-        return cpu.ModReLU.apply(x, bias, formula)
+        return cpu.ByChannel.apply(x, bias, formula, "modrelu")
     if use_composed(x, bias):
         bias = bias[(None,) * (x.ndim - 1 - bias.ndim)]
         return composed.ModReLU.apply(x, bias, formula)
@@ -72,6 +72,8 @@ def cprelu(formula: Callable[[Pair, Pair], Pair], x: Pair, slopes: Pair) -> Pair
     if use_triton("cprelu", x, slopes):
         with attempt():
             return triton.ByChannel.apply(x, slopes, formula, "cprelu")
+    if use_kernel(x, slopes) and x.numel() > 0:
+        return cpu.ByChannel.apply(x, slopes, formula, "cprelu")
     return formula(x, slopes)
 
 

@@ -1,4 +1,4 @@
-"""|z|, sgn z and the activations built on them, in C++: csrc/modulus.cpp."""
+"""|z|, sgn z and the activations in C++: csrc/modulus.cpp and csrc/crelu.cpp."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from ..._core.backward import through_formula
-from ..._core.types import Pair, RealTensor
+from ..._core.types import Pair
 from .. import library
 from ..dispatch import kernel, use_kernel_backward
-from ..order import dense, empty, flat, is_last, runs
+from ..order import channel_runs, dense, empty, is_last, new
 
 GIVES_A_PAIR = {"magnitude": False, "sgn": True, "cardioid": True}
 
@@ -53,32 +53,36 @@ class Pointwise(torch.autograd.Function):
         return _pointwise_backward(grad, x, ctx.name, ctx.last), None, None
 
 
-@kernel(fake=lambda x, bias, last: empty(x.shape, last))
-def _modrelu(x: Tensor, bias: Tensor, last: bool) -> Tensor:
-    y, shape = empty(x.shape, last), runs(x, bias.shape, last)
-    library.call("modrelu", dense(x, x.shape, last), flat(bias, shape[1]), y, *shape)
+@kernel(fake=lambda x, values, name, last: empty(x.shape, last))
+def _by_channel(x: Tensor, values: Tensor, name: str, last: bool) -> Tensor:
+    y, (row, shape) = empty(x.shape, last), channel_runs(x, values, name, last)
+    library.call(name, dense(x, x.shape, last), row, y, *shape)
     return y
 
 
-@kernel(fake=lambda grad, x, bias, last: (empty(x.shape, last), bias.new_empty(bias.shape)))
-def _modrelu_backward(grad: Tensor, x: Tensor, bias: Tensor, last: bool) -> tuple[Tensor, Tensor]:
-    d_x, d_bias = empty(x.shape, last), bias.new_empty(bias.shape)
-    shape = runs(x, bias.shape, last)
-    inputs = dense(grad, x.shape, last), dense(x, x.shape, last), flat(bias, shape[1])
-    library.call("modrelu_backward", *inputs, d_x, d_bias, *shape)
-    return d_x, d_bias
+@kernel(fake=lambda g, x, values, name, last: (empty(x.shape, last), new(values, values.shape)))
+def _by_channel_backward(
+    grad: Tensor, x: Tensor, values: Tensor, name: str, last: bool
+) -> tuple[Tensor, Tensor]:
+    d_x, d_values = empty(x.shape, last), new(values, values.shape)
+    row, shape = channel_runs(x, values, name, last)
+    inputs = dense(grad, x.shape, last), dense(x, x.shape, last), row
+    library.call(f"{name}_backward", *inputs, d_x, d_values, *shape)
+    return d_x, d_values
 
 
-class ModReLU(torch.autograd.Function):
+class ByChannel(torch.autograd.Function):
+    """`formula(x, values)`, which is "modrelu" or "cprelu"."""
+
     @staticmethod
-    def forward(ctx: Any, x: Pair, bias: RealTensor, formula: Callable[..., Pair]) -> Pair:
-        ctx.save_for_backward(x, bias)
-        ctx.formula, ctx.last = formula, is_last(x)
-        return _modrelu(x, bias, ctx.last)
+    def forward(ctx: Any, x: Pair, values: Tensor, formula: Callable[..., Pair], name: str) -> Pair:
+        ctx.save_for_backward(x, values)
+        ctx.formula, ctx.options = formula, (name, is_last(x))
+        return _by_channel(x, values, *ctx.options)
 
     @staticmethod
     def backward(ctx: Any, grad: Pair) -> tuple[Tensor | None, ...]:
-        x, bias = ctx.saved_tensors
+        x, values = ctx.saved_tensors
         if not use_kernel_backward(grad):
-            return through_formula(ctx, ctx.formula, (x, bias), grad)
-        return *_modrelu_backward(grad, x, bias, ctx.last), None
+            return through_formula(ctx, ctx.formula, (x, values), grad)
+        return *_by_channel_backward(grad, x, values, *ctx.options), None, None

@@ -15,7 +15,7 @@ from ..._core.backward import through_formula
 from ..._core.types import Pair
 from ..dispatch import kernel, use_kernel_backward
 from ..gpu import attempt
-from ..order import dense, empty, empty_as, flat, is_last, runs
+from ..order import channel_runs, dense, empty, empty_as, is_last
 
 _REAL = ("abs", "magnitude")
 
@@ -67,18 +67,11 @@ class Pointwise(torch.autograd.Function):
         return through_formula(ctx, ctx.formula, (x,), grad)
 
 
-def _channels(x: Tensor, values: Tensor, name: str, last: bool) -> tuple[Any, tuple[int, int, int]]:
-    """The parameters in a row, and x as runs. "cprelu" has two for each channel."""
-    pairs = name == "cprelu"
-    shape = runs(x, values.shape[:-1] if pairs else values.shape, last)
-    return flat(values, shape[1] * (1 + pairs)), shape
-
-
 @kernel(fake=lambda x, values, name, last: empty_as(x, x.shape, last))
 def _triton_by_channel(x: Tensor, values: Tensor, name: str, last: bool) -> Tensor:
     from ..gpu import activation
 
-    y, (row, shape) = empty_as(x, x.shape, last), _channels(x, values, name, last)
+    y, (row, shape) = empty_as(x, x.shape, last), channel_runs(x, values, name, last)
     activation.by_channel(dense(x, x.shape, last), row, y, name, shape)
     return y
 
@@ -93,7 +86,7 @@ def _triton_by_channel_backward(
 ) -> tuple[Tensor, Tensor]:
     from ..gpu import activation
 
-    gradients, (row, shape) = _gradients(x, values, last), _channels(x, values, name, last)
+    gradients, (row, shape) = _gradients(x, values, last), channel_runs(x, values, name, last)
     inputs = dense(grad, x.shape, last), dense(x, x.shape, last)
     activation.by_channel_backward(*inputs, row, gradients, name, shape)
     return gradients

@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+
 from torch import Tensor
 
+from ..._core.checks import autocast_enabled
 from ..._core.paths import is_eager
 from ..._core.types import Pair
+from ..dispatch import learns, use_kernel
 from ..gpu import attempt, use_triton
+from . import cpu
 from .triton import Recurrence, Schedule
 
 FAMILY = "recurrent gates"
+
+WIDEST_GRU = 256
+"""In the C++ one thread takes each sample, and reads the whole weight at each step."""
 
 
 def usable(first: Tensor, *others: Tensor | None) -> bool:
@@ -31,3 +39,23 @@ def recur(
     with attempt():
         return Recurrence.apply(*tensors, schedule)
     return tuple(schedule.formula(*tensors))
+
+
+def suits_gru(x: Pair, weight: Pair, *others: Pair | None) -> bool:
+    """Whether `gru` may take a sequence, its recurrent weight and the other tensors."""
+    if not use_kernel(x, weight, *others) or not is_eager() or autocast_enabled(x) or usable(x):
+        return False
+    return x.numel() > 0 and 0 < weight.shape[1] <= WIDEST_GRU
+
+
+def gru(
+    formula: Callable[..., Sequence[Pair]],
+    from_input: Pair,
+    weight: Pair,
+    bias: Pair | None,
+    hidden: Pair,
+    reverse: bool,
+) -> tuple[Pair, Pair]:
+    """`formula(from_input, weight, bias, hidden)`: the output and the last state."""
+    tensors = from_input, weight, bias, hidden
+    return cpu.GRU.apply(*tensors, formula, reverse, learns(*tensors))

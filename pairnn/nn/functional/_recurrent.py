@@ -23,7 +23,7 @@ from ..._core.paths import is_eager
 from ..._core.types import Pair, RealTensor
 from ..._kernels import recurrent as faster
 from ._dropout import dropout as drop
-from ._recurrent_cells import GRU, LSTM, Kind, State, Weights, plain_kind, run_steps
+from ._recurrent_cells import GRU, LSTM, Kind, State, Weights, plain_kind, run_steps, runs_compiled
 
 
 def _real_rows(kind: Kind, rows: RealTensor) -> RealTensor:
@@ -65,6 +65,7 @@ def _can_fuse(kind: Kind, x: Pair, state: State, w: Weights) -> bool:
         and x.dtype in (torch.float32, torch.float64)
         and not autocast_enabled(x)
         and not faster.usable(x)
+        and not runs_compiled(kind, x, state, w)
         and w.weight_hr is None
         and x.shape[0] > 1
         and x.numel() > 0

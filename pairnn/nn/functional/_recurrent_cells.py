@@ -163,6 +163,11 @@ def _loop(
     return output, *state
 
 
+def runs_compiled(kind: Kind, x: Pair, state: State, w: Weights) -> bool:
+    """Whether `run_steps` has C++ for this sequence, unless it is packed."""
+    return kind is GRU and faster.suits_gru(x, w.weight_hh, *state, *w)
+
+
 def run_steps(
     kind: Kind, x: Pair, batch_sizes: Tensor | None, state: State, w: Weights, reverse: bool
 ) -> tuple[Pair, State]:
@@ -174,6 +179,12 @@ def run_steps(
         formula = partial(_loop, kind, sizes, reverse)
         schedule = faster.Schedule(sizes or [x.shape[1]] * len(x), reverse, formula)
         output, *final = faster.recur(*tensors, schedule)
+    elif sizes is None and runs_compiled(kind, x, state, w):
+
+        def plain(products: Pair, weight: Pair, bias: Pair | None, h: Pair) -> State:
+            return _loop(kind, None, reverse, products, weight, bias, None, h, None)
+
+        output, *final = faster.gru(plain, from_input, w.weight_hh, w.bias_hh, state[0], reverse)
     else:
         with nullcontext() if kind.follows_autocast else no_autocast(x):
             output, *final = _loop(kind, sizes, reverse, *tensors)

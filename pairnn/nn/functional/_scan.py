@@ -6,9 +6,7 @@ import torch
 
 from ..._core.checks import logical_shape
 from ..._core.dims import resolve_dim
-from ..._core.layout import move_axis
 from ..._core.operation import operation
-from ..._core.paths import is_onnx_export
 from ..._core.precision import working_dtype
 from ..._core.types import Pair
 from ..._kernels import scan as faster
@@ -53,9 +51,9 @@ def _check_fits(name: str, x: Pair, shape: tuple[int, ...]) -> None:
 def linear_scan(decay: Pair, input: Pair, dim: int = 0, initial: Pair | None = None) -> Pair:
     """Run the recurrence h[t] = decay[t] h[t - 1] + input[t], and return every h[t].
 
-    A sequence of L steps takes about 2 log2(L) rounds of whole-tensor operations. Nothing is
-    divided, so a decay of 0 is allowed, and starts the sequence afresh. The states are computed and
-    returned in float32 at least, so that the last can serve as the next call's `initial`.
+    A sequence of L steps takes one compiled pass, or else about 2 log2(L) rounds of whole-tensor
+    operations. Nothing is divided, so a decay of 0 is allowed, and starts the sequence afresh. The
+    states are returned in float32 at least, so that the last can be the next call's `initial`.
 
     Args:
         decay: The factor at each step. It broadcasts against `input`. If it is the same at every
@@ -76,12 +74,9 @@ def linear_scan(decay: Pair, input: Pair, dim: int = 0, initial: Pair | None = N
     """
     dim = resolve_dim("linear_scan", dim, input.ndim - 1)
     _check_fits("decay", decay, logical_shape(input))
-    x = move_axis(input.to(torch.promote_types(decay.dtype, working_dtype(input))), dim, 0)
-    a = move_axis(decay.to(x.dtype)[(None,) * (input.ndim - decay.ndim)], dim, 0)
+    x = input.to(torch.promote_types(decay.dtype, working_dtype(input)))
+    a, shape = decay.to(x.dtype)[(None,) * (x.ndim - decay.ndim)], logical_shape(x)
     initial = x.new_zeros(2) if initial is None else initial.to(x.dtype)
-    _check_fits("initial", initial, logical_shape(x)[1:])
-    # Each squaring doubles the rounding error of those before it. Not every device has float64.
-    if a.shape[0] == 1 and (x.is_cpu or x.is_cuda) and not is_onnx_export():
-        a = a.double()
-    states = faster.scan(_formula, a, x, initial) if x.shape[0] else x
-    return move_axis(states, 0, dim)
+    _check_fits("initial", initial, (*shape[:dim], *shape[dim + 1 :]))
+    first = initial[(None,) * (len(shape) - initial.ndim)].unsqueeze(dim)
+    return faster.scan(_formula, a, x, first, dim) if shape[dim] else x

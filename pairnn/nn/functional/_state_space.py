@@ -135,9 +135,11 @@ def lru(
     check_shape("lru", "log_decay", log_decay, (size, 2))
     check_shape("lru", "B", B, (size, D.shape[0], 2))
     check_shape("lru", "C", C, (D.shape[0], size, 2))
-    states = linear_scan(exp(widen(log_decay)), _project(x, B, pair_input), initial=h)
+    time = int(layout.swapped)  # in the caller's order, nothing has to be copied
+    added = _project(x.transpose(0, time), B, pair_input)
+    states = linear_scan(exp(widen(log_decay)), added, time, h)
     y = _project(states.to(C.dtype), C, pair_output=pair_input)
-    return layout.finish(y, states[-1], D)
+    return layout.finish(y.transpose(0, time), states.select(time, -1), D)
 
 
 @on_views

@@ -58,8 +58,8 @@ def _torch_conv(layer: Any, z: Tensor, **kwargs: Any) -> Tensor:
     return torch.func.functional_call(twin, state, (z,), kwargs)
 
 
-_LARGE = {  # enough for each of the CPU's tiled algorithms to be chosen
-    1: [built(8, 8, 5)(pair(1, 8, 300)), built(8, 8, 15)(pair(1, 8, 300))],
+_LARGE = {  # enough for the CPU's tiled algorithm to be chosen
+    1: [built(8, 8, 5)(pair(1, 8, 300)), built(8, 8, 15, stride=2)(pair(1, 8, 300))],
     2: [built(33, 64, 3, padding=1)(pair(1, 33, 23, 23)), built(8, 8, 5)(pair(1, 8, 20, 20))],
     3: [built(8, 8, 3, padding=1)(pair(1, 8, 8, 8, 8))],
 }

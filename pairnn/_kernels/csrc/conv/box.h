@@ -5,59 +5,47 @@
 
 namespace convolution {
 
-constexpr int LONGEST_TILE = 32;  // one bit for each place along an axis
+// Along one axis: `length` places that are `step` apart, of which those in [0, size) exist.
+struct Comb {
+  Index length, step, size;
+  Index pitch;  // the floats from one index to the next
+
+  // Bit i is set if place i exists.
+  INLINE std::uint64_t inside(Index first) const {
+    const auto exists = [this](Index index) { return std::uint64_t(index) < std::uint64_t(size); };
+    if (exists(first) && exists(first + (length - 1) * step)) return ~0ull >> (64 - length);
+    std::uint64_t bits = 0;
+    for (int i = 0; i < length; i++) bits |= std::uint64_t(exists(first + i * step)) << i;
+    return bits;
+  }
+};
 
 struct Box {
-  Index corner, steps[3];   // in floats
-  std::uint32_t inside[3];  // bit i is set if index i along this axis exists
+  Index corner, steps[3];  // in floats
+  std::uint64_t inside[3];
+  int lengths[3];
 
-  INLINE Index at(int z, int y, int x) const {
-    return corner + z * steps[0] + y * steps[1] + x * steps[2];
-  }
-  INLINE bool holds(int z, int y, int x) const {
-    return __builtin_expect(inside[0] >> z & inside[1] >> y & inside[2] >> x & 1, 1);
-  }
-
-  static INLINE Box of_source(const Tiling& tiling, const Tile& tile) {
-    Box box{tile.source, {}, {}};
+  Box() = default;
+  // comb(a) is the Comb of each axis, and first(a) the index at which it starts.
+  template <class Combs, class First>
+  INLINE Box(Index origin, const Combs& comb, const First& first) : corner(origin) {
     UNROLL for (int a = 0; a < 3; a++) {
-      const Axis& axis = tiling.phase.axes[a];
-      const Index length = tiling.outputs[a] + axis.taps - 1;
-      box.steps[a] = axis.spacing * axis.source_pitch;
-      box.inside[a] = within(axis.position(tile.output[a], 0), axis.spacing, length, axis.size);
+      const Comb& axis = comb(a);
+      const Index index = first(a);
+      corner += index * axis.pitch, steps[a] = axis.step * axis.pitch;
+      inside[a] = axis.inside(index), lengths[a] = axis.length;
     }
-    return box;
   }
 
-  static INLINE Box of_target(const Tiling& tiling, const Tile& tile) {
-    Box box{tile.target, {}, {}};
-    UNROLL for (int a = 0; a < 3; a++) {
-      const Axis& axis = tiling.phase.axes[a];
-      box.steps[a] = axis.spacing * axis.target_pitch;
-      box.inside[a] = within(tile.output[a], axis.spacing, tiling.outputs[a], axis.outputs);
+  // visit(z, y, where the line along the last axis starts, which of its places exist)
+  template <class Visit>
+  INLINE void for_each_line(const Visit& visit) const {
+    for (int z = 0; z < lengths[0]; z++) {
+      for (int y = 0; y < lengths[1]; y++) {
+        const bool exists = inside[0] >> z & inside[1] >> y & 1;
+        visit(z, y, corner + z * steps[0] + y * steps[1], exists ? inside[2] : 0);
+      }
     }
-    return box;
-  }
-
-  static INLINE Box of_filter(const Phase& phase) {
-    Box box{phase.tap_offset, {}, {}};
-    UNROLL for (int a = 0; a < 3; a++) {
-      box.steps[a] = phase.axes[a].tap_pitch, box.inside[a] = all(phase.axes[a].taps);
-    }
-    return box;
-  }
-
- private:
-  static INLINE std::uint32_t all(Index length) { return ~0u >> (LONGEST_TILE - length); }
-
-  // Which of first, first + spacing, ... lie in [0, size).
-  static INLINE std::uint32_t within(Index first, Index spacing, Index length, Index size) {
-    if (first >= 0 && first + (length - 1) * spacing < size) return all(length);
-    std::uint32_t bits = 0;
-    for (int i = 0; i < length; i++, first += spacing) {
-      bits |= std::uint32_t(first >= 0 && first < size) << i;
-    }
-    return bits;
   }
 };
 

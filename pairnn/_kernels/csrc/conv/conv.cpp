@@ -9,15 +9,16 @@ namespace {
 constexpr Index COPY_GRAIN = 1 << 16;  // the floats that are worth a thread, to fill or to add
 }
 
+Convolution Convolution::reversed() const {
+  Convolution twin = *this;
+  twin.target = nullptr, twin.transposed = !transposed, twin.adjoint = !adjoint;
+  std::swap(twin.source, twin.other), std::swap(twin.sources, twin.targets);
+  for (auto& axis : twin.axes) std::swap(axis.source, axis.target);
+  return twin;
+}
+
 Convolution Convolution::gradient_alone() const {
-  Convolution plain = *this;
-  plain.target = nullptr;
-  if (transposed) {
-    plain.transposed = false, plain.adjoint = !adjoint;
-    std::swap(plain.source, plain.other), std::swap(plain.sources, plain.targets);
-    for (auto& axis : plain.axes) std::swap(axis.source, axis.target);
-  }
-  return plain;
+  return transposed ? reversed() : reversed().reversed();
 }
 
 Index Phase::count(const Shape& shape) {
@@ -93,7 +94,8 @@ void Tiling::locate_in_whole(Range range, Tile* tiles) const {
   };
   for (Index t = range.begin; t < range.end;) {
     const Index row = t / counts_[2], plane = row / counts_[1], image = plane / counts_[0];
-    Tile start{image * phase.source_image, image * phase.target_image + phase.target_offset, {}, 1};
+    Tile start{
+        image * phase.source_image, image * phase.target_image + phase.target_offset, image, {}, 1};
     start = place(place(start, 0, plane % counts_[0]), 1, row % counts_[1]);
     const Index first = row * counts_[2], end = std::min(range.end, first + counts_[2]);
     for (; t < end; t++) *tiles++ = place(start, 2, t - first);

@@ -26,7 +26,7 @@ INLINE void for_each_vector(Index floats, const Visit& visit) {
   if (f < floats) visit(f, (floats - f) % LANES);
 }
 
-// In the order of `Problem` in conv/plan.py.
+// In the order of `Problem` in conv/choice.py.
 struct Shape {
   Index batch, groups;
   Index sources, targets;  // channels in one group
@@ -35,6 +35,9 @@ struct Shape {
   struct {
     Index source, target, taps, stride, padding, dilation;
   } axes[3];
+  struct {
+    Index points, segments;
+  } cuts[3];  // for tiled.cpp alone
 
   Index taps() const { return axes[0].taps * axes[1].taps * axes[2].taps; }
   Index weight_floats() const { return 2 * groups * sources * targets * taps(); }
@@ -63,7 +66,9 @@ struct Convolution : Shape {
   const float* other;
   float* d_weight;
 
-  // The problem that has the same `d_weight` and no target, and is not transposed.
+  // The problem that has the same `d_weight` and no target, with the source and `other` exchanged.
+  Convolution reversed() const;
+  // Whichever of the two is not transposed, with no target.
   Convolution gradient_alone() const;
 };
 
@@ -110,9 +115,9 @@ struct Tap {
 
 // A box of outputs that are computed together. For a direct sum it is a single output.
 struct Tile {
-  Index source, target;  // the offsets of its corners; the source's may lie in the padding
-  Index output[3];       // its first output along each axis
-  bool interior;         // the window of that output has no padding in it
+  Index source, target;    // the offsets of its corners; the source's may lie in the padding
+  Index image, output[3];  // its place in the batch, and its first output along each axis
+  bool interior;           // the window of that output has no padding in it
 
   bool reads(const Phase& phase, const Tap& tap) const {
     const auto inside = [&](int a) {
@@ -164,6 +169,7 @@ class Epilogue {
       crossed_ = load(conv.mix + conv.target_pitch() + offset, floats);
     }
   }
+  INLINE bool mixes() const { return mixes_; }
   INLINE Vec operator()(Vec z) const {
     return mixes_ ? z * straight_ + (swap_parts(z) * crossed_ + bias_) : z + bias_;
   }
@@ -187,10 +193,22 @@ class FilterLanes {
 
   // `sum` is of source * conj(other). The gradient is of dy * conj(x), whichever the source is.
   INLINE void add_gradient(float* d_weight, Vec sum) const {
+    typedef float Value __attribute__((vector_size(8), aligned(4)));
     float values[LANES];
     store(values, adjoint_ ? sum : conjugate(sum));
-    for (Index j = 0; j < count_; j++, d_weight += step_) {
-      d_weight[0] += values[2 * j], d_weight[1] += values[2 * j + 1];
+    UNROLL for (int j = 0; j < LANES / 2; j++, d_weight += step_) {
+      if (j < count_)
+        *reinterpret_cast<Value*>(d_weight) += *reinterpret_cast<Value*>(values + 2 * j);
+    }
+  }
+
+  // Asks for the whole filters that start here, which are `floats` long.
+  INLINE void prefetch(const float* weight, Index floats) const {
+    const bool touch = step_ == floats;
+    for (Index j = 0; j < (touch ? 1 : count_); j++) {
+      for (Index f = 0; f < (touch ? count_ * floats : floats); f += LINE) {
+        __builtin_prefetch(weight + j * step_ + f, 0, 2);
+      }
     }
   }
 

@@ -31,7 +31,8 @@ INLINE void for_each_row(const Part& part, Matrices matrix, const Visit& visit) 
 class Direct : public Algorithm {
  public:
   Direct(const Convolution& conv, const Tiling& tiling)
-      : Algorithm(conv, tiling, 1, tiling.phase.taps() * conv.sources) {}
+      : Algorithm(conv, tiling, 1, Side(conv.sources, tiling.phase.taps(), 1),
+                  Side(conv.targets, 1, 1)) {}
 
   void input_transform(const Part& part, Matrices v) const override {
     // One stretch for each tap. Away from the padding, those that touch are joined.
@@ -105,15 +106,16 @@ class Direct : public Algorithm {
   }
 
  private:
+  // Where a part's columns start within a position of the target.
+  Index target_offset(const Part& part) const {
+    return 2 * (part.group * conv.targets + part.columns.begin);
+  }
+
   // visit(tap, its source channels in this part, their first row in the block of U)
   template <class Visit>
   INLINE void for_each_tap(const Part& part, const Visit& visit) const {
-    for (Index k = part.depth.begin; k < part.depth.end;) {
-      const Index first = k % conv.sources;
-      const Range channels{first, std::min(conv.sources, first + part.depth.end - k)};
-      visit(Tap(tiling.phase, k / conv.sources), channels, k - part.depth.begin);
-      k += channels.size();
-    }
+    depth.for_each(part.depth, [&](Index tap, Range channels, Index row)
+                                   LAMBDA { visit(Tap(tiling.phase, tap), channels, row); });
   }
 
   // visit(lanes, where a vector of the block starts in the weight, that vector)
@@ -150,6 +152,12 @@ bool may_be_spoilt(const Convolution& conv, const float* weights) {
   return lanes;
 }
 
+constexpr auto conv_direct = convolution_entry<direct>;
+
+}  // namespace
+
+EXPORT(conv_direct)
+
 void mend_borders(const Convolution& conv) {
   if (!may_be_spoilt(conv, conv.weight)) return;
   const auto lost = [](const Sum& sum) { return std::isnan(sum.real); };
@@ -167,12 +175,6 @@ void mend_borders(const Convolution& conv) {
     });
   }
 }
-
-constexpr auto conv_direct = convolution_entry<direct>;
-
-}  // namespace
-
-EXPORT(conv_direct)
 
 void direct(const Convolution& conv) {
   sum_all(conv);

@@ -49,19 +49,19 @@ bool Guard::doubts_all(const Convolution& conv) {
   return factor && on_one_axis(conv.source, conv.source_positions() * conv.source_pitch());
 }
 
-Guard::Guard(const Convolution& conv, Index tasks)
+Guard::Guard(const Convolution& conv, Index tasks, Index sets)
     : conv_(conv),
       tasks_(tasks),
+      sets_(sets),
       positions_(conv.target ? conv.target_positions() : 0),
       level_pitch_(conv.other ? round_up(2 * conv.targets, LANES) : 0),
       marks_(positions_),
-      levels_(conv.groups * conv.sources * level_pitch_, tasks) {
+      levels_(conv.groups * conv.sources * level_pitch_, tasks * sets) {
   std::fill_n(marks_[0], positions_, 0);
-  std::fill(levels_[0], levels_[tasks], 0.f);
+  std::fill(levels_[0], levels_[tasks * sets], 0.f);
 }
 
-void Guard::check(Vec z, Vec levels, Index offset, Index floats) const {
-  const std::uint32_t doubts = Extremes(z).doubts(levels, floats);
+void Guard::examine(std::uint32_t doubts, Vec levels, Index offset) const {
   for (std::uint32_t lanes = (doubts | doubts >> 1) & REAL_LANES; lanes; lanes &= lanes - 1) {
     const int lane = __builtin_ctz(lanes);
     const Index position = offset / conv_.target_pitch(), first = offset % conv_.target_pitch();
@@ -92,10 +92,14 @@ void Guard::mend_target() const {
   direct_outputs(conv_, marked[0], count);
 }
 
-INLINE float Guard::gradient_level(Index group, Index source, Index target) const {
-  float squared = 0;
-  for (Index t = 0; t < tasks_; t++) squared += gradient_levels(t, group, source)[2 * target];
-  return std::sqrt(squared);
+INLINE float Guard::squared_gradient_level(Index group, Index source, Index target) const {
+  float highest = 0;
+  for (Index set = 0; set < sets_ && std::isfinite(highest); set++) {
+    float sum = 0;
+    for (Index t = 0; t < tasks_; t++) sum += gradient_levels(t, set, group, source)[2 * target];
+    highest = sum <= highest ? highest : sum;
+  }
+  return highest;
 }
 
 bool Guard::mend_gradient(bool indexed, Index most) const {
@@ -128,12 +132,26 @@ bool Guard::mend_gradient(bool indexed, Index most) const {
     Index left = most / tasks;
     for (Index row = mine.begin; row < mine.end; row++) {
       const Index group = row / plain.targets, t = row % plain.targets;
-      for (Index s = 0; s < plain.sources; s++) {
-        const float level =
-            conv_.transposed ? gradient_level(group, t, s) : gradient_level(group, s, t);
-        if (!std::isfinite(level) ||
-            !mend_filter((row * plain.sources + s) * floats, level, left)) {
-          return mended.store(false);
+      for (Index begin = 0; begin < plain.sources; begin += LANES) {
+        // Most sets of filters leave no doubt even at the highest of their levels.
+        const Index count = std::min<Index>(LANES, plain.sources - begin);
+        const Index first = (row * plain.sources + begin) * floats;
+        float squares[LANES], highest = LOWEST_LEVEL * LOWEST_LEVEL;
+        for (Index i = 0, s = begin; i < count; i++, s++) {
+          squares[i] = conv_.transposed ? squared_gradient_level(group, t, s)
+                                        : squared_gradient_level(group, s, t);
+          if (!std::isfinite(squares[i])) return mended.store(false);
+          highest = std::max(highest, squares[i]);
+        }
+        Extremes extremes;
+        for_each_vector(count * floats, [&](Index f, Index n) LAMBDA {
+          const Vec z = load(plain.d_weight + first + f, n);
+          extremes.add(lane_numbers() < int(n) ? z : splat(INFINITY));
+        });
+        if (!extremes.doubts(splat(std::sqrt(highest)), LANES)) continue;
+        for (Index i = 0; i < count; i++) {
+          if (!mend_filter(first + i * floats, std::sqrt(squares[i]), left))
+            return mended.store(false);
         }
       }
     }

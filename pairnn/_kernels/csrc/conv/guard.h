@@ -18,9 +18,9 @@ namespace convolution {
 // A sum of squared moduli for each channel of a vector.
 class Energy {
  public:
-  // Gives `z` back. Neighbouring places add to different sums, and so do not wait for each other.
-  INLINE Vec add(int place, Vec z) {
-    sums_[place & 1] += z * z;
+  // Gives `z` back. Two sums take turns, so that one value does not wait for the last.
+  INLINE Vec add(Vec z) {
+    sums_[0] = std::exchange(sums_[1], sums_[0] + z * z);
     return z;
   }
   // As complex values with no imaginary part, which a matrix product can take.
@@ -75,32 +75,37 @@ class Extremes {
 
 class Guard {
  public:
-  Guard(const Convolution& conv, Index tasks);
+  // Each filter's taps lie in `sets` that are transformed apart, and so have levels of their own.
+  Guard(const Convolution& conv, Index tasks, Index sets);
 
   // Whether every result would be in doubt, as where the data and the weights are all real.
   static bool doubts_all(const Convolution& conv);
 
   // Notes the position if it needs the direct sum. `z` is a vector before the epilogue, and goes to
   // this offset in the target. It need be called only for a tile whose Extremes leave doubts.
-  void check(Vec z, Vec levels, Index offset, Index floats) const;
+  INLINE void check(Vec z, Vec levels, Index offset, Index floats) const {
+    if (const std::uint32_t lanes = Extremes(z).doubts(levels, floats))
+      examine(lanes, levels, offset);
+  }
 
   // Where a task adds the squared levels of the gradients of one source channel's filters.
   // Each target channel has a pair of floats, and the row has room for whole vectors.
-  float* gradient_levels(Index task, Index group, Index source) const {
-    return levels_[task] + (group * conv_.sources + source) * level_pitch_;
+  float* gradient_levels(Index task, Index set, Index group, Index source) const {
+    return levels_[task * sets_ + set] + (group * conv_.sources + source) * level_pitch_;
   }
 
   // Replaces what is in doubt. Call it once the target and the weight's gradient are complete.
   void mend() const;
 
  private:
+  void examine(std::uint32_t doubts, Vec levels, Index offset) const;
   void mend_target() const;
   // Gives up, and says so, once a task has looked at more than its share of `most` terms.
   bool mend_gradient(bool indexed, Index most) const;
-  float gradient_level(Index group, Index source, Index target) const;
+  float squared_gradient_level(Index group, Index source, Index target) const;
 
   const Convolution& conv_;
-  const Index tasks_, positions_, level_pitch_;
+  const Index tasks_, sets_, positions_, level_pitch_;
   const Scratch<std::uint8_t> marks_;  // for each position of the target
   const Scratch<> levels_;
 };

@@ -139,8 +139,10 @@ void add_parts(const float* a, Index rows, Index columns, float* sums) {
   }
 }
 
+// Each step also asks for the memory at `ahead`, and moves that on by `stride` bytes.
 template <bool TRANSPOSED>
-INLINE void gauss_kernel(const Block block, const float* sums, const PanelRow* panel) {
+INLINE void gauss_kernel(const Block block, const float* sums, const PanelRow* panel,
+                         const char*& ahead, Index stride) {
   constexpr Index ROW = TRANSPOSED ? 2 : GAUSS_PITCH, DEPTH = TRANSPOSED ? GAUSS_PITCH : 2;
   Vec first[GAUSS_ROWS], second[GAUSS_ROWS], shared[GAUSS_ROWS];
   UNROLL for (int r = 0; r < GAUSS_ROWS; r++) {
@@ -159,6 +161,7 @@ INLINE void gauss_kernel(const Block block, const float* sums, const PanelRow* p
       shared[r] += sums[r * ROW / 2] * w_shared;
     }
     a += DEPTH, sums += DEPTH / 2;
+    __builtin_prefetch(ahead += stride, 0, 2);
   }
   float* c = block.c;
   UNROLL for (int r = 0; r < GAUSS_ROWS; r++, c += block.c_pitch) {
@@ -192,35 +195,41 @@ void gauss(const Block& block, Index rows, Index vectors, Index a_step, Index b_
   PanelRow panel[LONGEST];
   const Index stored_rows = TRANSPOSED ? block.depth : rows;
   const Index calls = rows / GAUSS_ROWS * (vectors / 2);
-  Prefetcher next_a(block.a + a_step, stored_rows * GAUSS_PITCH, calls);
+  const char* ahead = reinterpret_cast<const char*>(block.a + a_step);
+  const Index stride =
+      std::min(4 * LINE, ceil_div(4 * stored_rows * GAUSS_PITCH, calls * block.depth));
   Prefetcher next_b(block.b + b_step, block.depth * block.b_pitch, calls);
   add_parts(block.a, stored_rows, TRANSPOSED ? rows : block.depth, sums);
   for (Index v = 0; v < vectors; v += 2) {
     pack_panel(block.from(0, v), panel);
     for (Index r = 0; r < rows; r += GAUSS_ROWS) {
-      next_a.advance(), next_b.advance();
-      gauss_kernel<TRANSPOSED>(block.from(r, v), sums + r * block.a_row / 2, panel);
+      next_b.advance();
+      gauss_kernel<TRANSPOSED>(block.from(r, v), sums + r * block.a_row / 2, panel, ahead, stride);
     }
   }
 }
 
+Block block_of(const Product& p, Index i) {
+  const Index a_row = p.transposed ? 2 : p.a.pitch, a_depth = p.transposed ? p.a.pitch : 2;
+  return {p.a.at(i, 0), p.b.at(i, 0), p.c.at(i, 0), a_row,       a_depth,
+          p.b.pitch,    p.c.pitch,    p.depth,      p.accumulate};
+}
+
 }  // namespace
 
+void multiply_plainly(const Product& p) {
+  for (Index i = 0; i < p.matrices; i++) textbook(block_of(p, i), p.rows, p.columns);
+}
+
 void multiply(const Product& p) {
-  const Index a_row = p.transposed ? 2 : p.a.pitch, a_depth = p.transposed ? p.a.pitch : 2;
-  const auto block = [&](Index i) {
-    return Block{p.a.at(i, 0), p.b.at(i, 0), p.c.at(i, 0), a_row,       a_depth,
-                 p.b.pitch,    p.c.pitch,    p.depth,      p.accumulate};
-  };
   // With fewer than two kernels' rows, packing a panel costs more than Gauss saves.
   if (p.a.pitch != GAUSS_PITCH || p.columns < GAUSS_COLUMNS || p.rows < 2 * GAUSS_ROWS) {
-    for (Index i = 0; i < p.matrices; i++) textbook(block(i), p.rows, p.columns);
-    return;
+    return multiply_plainly(p);
   }
   const Index whole_rows = p.rows / GAUSS_ROWS * GAUSS_ROWS;
   const Index whole_vectors = full_vectors(p.columns) / 2 * 2;
   for (Index i = 0; i < p.matrices; i++) {
-    const Block current = block(i);
+    const Block current = block_of(p, i);
     (p.transposed ? gauss<true> : gauss<false>)(current, whole_rows, whole_vectors, p.a.step,
                                                 p.b.step);
     textbook(current.from(0, whole_vectors), whole_rows,

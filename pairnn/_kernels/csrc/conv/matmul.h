@@ -5,8 +5,6 @@
 
 namespace convolution {
 
-constexpr Index LINE = 16;  // floats in a cache line
-
 // A stack of row-major complex matrices. Distances are in floats, and rows are whole vectors long.
 struct Matrices {
   float* data;
@@ -18,9 +16,10 @@ struct Matrices {
 // An odd number of cache lines, so that the rows of a block spread over all the sets of the cache.
 constexpr Index GAUSS_PITCH = 2 * BLOCK + 16;
 
-// The pitch for a left factor with this many columns. GAUSS_PITCH allows three multiplications.
-constexpr Index left_pitch(Index columns) {
-  return columns > GAUSS_DEPTH ? GAUSS_PITCH : round_up(2 * columns, LANES);
+// The pitch for a left factor with this many columns, and `spare` floats after them, at most a
+// vector. GAUSS_PITCH allows three multiplications.
+constexpr Index left_pitch(Index columns, Index spare) {
+  return columns > GAUSS_DEPTH ? GAUSS_PITCH : round_up(2 * columns + spare, LANES);
 }
 
 // c = a b, for each matrix of the stacks. c is (rows, columns), and b is (depth, columns).
@@ -33,5 +32,8 @@ struct Product {
 };
 
 void multiply(const Product& product);
+
+// With four multiplications, and sides of any length.
+void multiply_plainly(const Product& product);
 
 }  // namespace convolution

@@ -10,19 +10,42 @@
 
 namespace convolution {
 
+// One side of U: `copies` sets of channels, such as one for each tap. All the copies of BLOCK
+// channels come before those of the next, so that their filters stay in the cache meanwhile.
+struct Side {
+  Index channels, copies;
+  Index padded;  // the places of one copy. With several, each starts at a multiple of `unit`.
+
+  Side(Index channels, Index copies, Index unit)
+      : channels(channels), copies(copies), padded(round_up(channels, copies > 1 ? unit : 1)) {}
+  Index size() const { return copies * padded; }
+
+  // visit(copy, its channels in this block, where in the block they start)
+  template <class Visit>
+  INLINE void for_each(Range block, const Visit& visit) const {
+    for (Index k = block.begin; k < block.end;) {
+      const Index first = k / (copies * BLOCK) * BLOCK, span = std::min(BLOCK, padded - first);
+      const Index copy = (k - first * copies) / span, begin = (k - first * copies) % span;
+      const Index count = std::min(span - begin, block.end - k);
+      visit(copy, Range{first + begin, std::min(first + begin + count, channels)}, k - block.begin);
+      k += count;
+    }
+  }
+};
+
 // The part of the problem that one step works on.
 struct Part {
   const Tile* tiles;
   Index count, group;
   Range depth;    // columns of V, and rows of U
-  Range columns;  // target channels of the group
+  Range columns;  // of U and M
   Index task;     // whose partial gradient it adds to
 };
 
 class Algorithm {
  public:
-  Algorithm(const Convolution& conv, const Tiling& tiling, Index points, Index depth)
-      : conv(conv), tiling(tiling), points(points), depth(depth) {}
+  Algorithm(const Convolution& conv, const Tiling& tiling, Index points, Side depth, Side columns)
+      : conv(conv), tiling(tiling), points(points), depth(depth), columns(columns) {}
 
   virtual void input_transform(const Part& part, Matrices v) const = 0;
   virtual void filter_transform(const Part& part, Matrices u) const = 0;
@@ -36,26 +59,23 @@ class Algorithm {
 
   const Convolution& conv;
   const Tiling tiling;
-  const Index points, depth;
-
- protected:
-  // Where a part's columns start within a position of the target.
-  Index target_offset(const Part& part) const {
-    return 2 * (part.group * conv.targets + part.columns.begin);
-  }
+  const Index points;
+  const Side depth, columns;
 };
 
-// Runs the phases of one convolution on a grid of tasks: tiles by target channels.
+// Runs the phases of one convolution on torch's threads.
 class Products {
  public:
   // The grid is made for this phase, and serves the others too.
   explicit Products(const Algorithm& typical);
   void run(const Algorithm& phase) const;
   void finish() const { gradients_.add_up(); }
-  Index gradient_tasks() const { return grid_.tile_tasks; }
+  Index gradient_tasks() const { return grid_.shares; }
 
   struct Grid {
-    Index tile_tasks, column_tasks;
+    Index shares;  // of the tiles, each with its own partial gradient
+    Index team;    // the threads that work on one share
+    Index threads() const { return shares * team; }
   };
 
  private:
