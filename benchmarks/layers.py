@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import operator
 import runpy
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
@@ -137,6 +138,15 @@ class _NativeLayerNorm(nn.Module):
         return _native_layer_norm(z, self.weight, self.bias)
 
 
+class _Outputs(nn.Module):
+    def __init__(self, kind: type[nn.Module], width: int) -> None:
+        super().__init__()
+        self.recurrent = kind(width, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.recurrent(x)[0]
+
+
 def convolutions(s: Settings) -> Iterator[Job]:
     for c, n in ((16, 64), (64, 32), (256, 8)):
         shape = (32, c, n, n)
@@ -171,6 +181,19 @@ def nonlinear(s: Settings) -> Iterator[Job]:
         yield _layer(f"BatchNorm2d {shape}", shape, s, "BatchNorm2d", shape[1], real=real)
     yield _layer(f"CReLU {image}", image, s, "CReLU", real=nn.ReLU)
     yield _layer(f"ModReLU {image}", image, s, "ModReLU", 16, real=nn.ReLU)
+    for name, ours, real in (  # in the memory order of a convolution's output
+        ("Split(SiLU)", lambda: pnn.Split(nn.SiLU()), nn.SiLU),
+        ("Split(LeakyReLU)", lambda: pnn.Split(nn.LeakyReLU()), nn.LeakyReLU),
+        ("CPReLU", partial(pnn.CPReLU, 16), nn.LeakyReLU),
+    ):
+        contestants = {OURS: (PAIRNN, ours), REAL: (SAME_BYTES, real)}
+        yield _job(f"{name} {image}", [image], contestants, s, (True,))
+    for steps in ((500, 1, 16), (500, 64, 16)):
+        contestants = {
+            OURS: (PAIRNN, partial(_Outputs, pnn.GRU, 16)),
+            REAL: (TOKENS, partial(_Outputs, nn.LSTM, 32)),
+        }
+        yield _job(f"GRU {steps}", [steps], contestants, s)
     for name, ours, native in (
         ("Cardioid", pnn.functional.cardioid, lambda z: (0.5 + 0.5 * z.sgn().real) * z),
         ("abs", pairnn.abs, torch.abs),
@@ -248,8 +271,8 @@ def _one_call(
 def tiny_calls(s: Settings) -> Iterator[Job]:
     """One forward call with autograd on, where only the overhead counts."""
 
-    def job(name: str, shapes: list[Shape], ours: Any, native: Any) -> Job:
-        pairs = (PAIRNN, ours), (NATIVE, native)
+    def job(name: str, shapes: list[Shape], ours: Any, native: Any, form: Library = PAIRNN) -> Job:
+        pairs = (form, ours), (NATIVE, native)
         builders = {lib.name: [partial(_one_call, lib, make, shapes, s)] for lib, make in pairs}
         return f"tiny {name}", partial(race, name, builders, s)
 
@@ -261,3 +284,6 @@ def tiny_calls(s: Settings) -> Iterator[Job]:
         ("fft", 1, pairnn.fft.fft, torch.fft.fft),
     ):
         yield job(name, [(4, 4)] * count, partial(Function, ours), partial(Function, native))
+    views = Library(OURS, {}, lambda z: pairnn.as_complex(PAIRNN.from_native(z)), pairnn.to_complex)
+    product = partial(Function, operator.mul)
+    yield job("z * w on views", [(4, 4)] * 2, product, product, views)

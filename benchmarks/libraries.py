@@ -120,7 +120,8 @@ def _torchcvnn() -> Library:
         "torchcvnn",
         _named(cv, NORMS[:2] + _COMMON)
         | {name: _each_part(getattr(nn, name)) for name in POOLS}
-        | {"Conv1d": _NATIVE["Conv1d"], "Conv2d": _NATIVE["Conv2d"], "ModReLU": _torchcvnn_modrelu},
+        | {"ModReLU": _torchcvnn_modrelu}
+        | _NATIVE,
     )
 
 
@@ -186,7 +187,7 @@ def equalise(model: nn.Module) -> nn.Module:
                 p.fill_(THRESHOLD)
             elif "bias" in key and "ReLU" not in kind:
                 p.zero_()
-            elif "Conv" in kind or "Linear" in kind:
+            elif re.search("Conv|Linear|TwoRealLayers", kind):
                 is_pair = type(layer).__module__.startswith("pairnn")
                 if drawn is None:
                     shape = p.shape[:-1] if is_pair else p.shape

@@ -12,8 +12,20 @@ from torch import nn
 import pairnn
 import pairnn.nn as pnn
 
+from .architectures import PUBLISHED, published
 from .layers import FORMATS, ONE_PART, Job, signal
-from .libraries import CONVS, NATIVE, NORMS, PAIRNN, PEERS, POOLS, Library, equalise, tensors_of
+from .libraries import (
+    CONVS,
+    LINEAR,
+    NATIVE,
+    NORMS,
+    PAIRNN,
+    PEERS,
+    POOLS,
+    Library,
+    equalise,
+    tensors_of,
+)
 from .timing import OURS, REAL, Entry, Settings, race
 from .unet import unet
 
@@ -39,7 +51,7 @@ MAIN = ("narrow", "middle", "wide")
 UNET, UNET_INPUT = "U-Net", (1, 1, 320, 320)
 STOCK = Library(
     REAL,
-    {name: getattr(nn, name) for name in (*CONVS, *NORMS, *POOLS)} | {"CReLU": nn.ReLU},
+    {name: getattr(nn, name) for name in (*LINEAR, *NORMS, *POOLS)} | {"CReLU": nn.ReLU},
     ONE_PART.from_native,
 )
 LAYOUTS = (False, True)
@@ -50,7 +62,7 @@ def _described(name: str | Network) -> Network:
 
 
 def can_build(library: Library, name: str | Network) -> bool:
-    rank = 2 if name == UNET else len(_described(name).size)
+    rank = 2 if name in (UNET, *PUBLISHED) else len(_described(name).size)
     return {CONVS[rank - 1], NORMS[rank - 1]} <= library.layers.keys()
 
 
@@ -59,6 +71,8 @@ def _setup(
 ) -> tuple[nn.Module, Any]:
     if name == UNET:
         model, shape = unet(library), UNET_INPUT
+    elif name in PUBLISHED:
+        model, shape = published(library, name)
     else:
         widths, batch, size, taps = _described(name)
         conv, norm, pool = (library.layers[kind[len(size) - 1]] for kind in (CONVS, NORMS, POOLS))
@@ -111,9 +125,11 @@ def training_entry(
 
 
 def training(s: Settings) -> Iterator[Job]:
-    for name in (*NETWORKS, UNET):
+    for name in (*PUBLISHED, UNET, *NETWORKS):
+        has_channels = name not in PUBLISHED or len(PUBLISHED[name][1]) in FORMATS
+        layouts = LAYOUTS if has_channels else LAYOUTS[:1]
         builders = {
-            lib.name: [partial(training_entry, lib, name, s, last) for last in LAYOUTS]
+            lib.name: [partial(training_entry, lib, name, s, last) for last in layouts]
             for lib in (PAIRNN, *PEERS, STOCK)
             if can_build(lib, name)
         }

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.utils.benchmark import timer
 
 OURS, REAL = "pairnn", "real"
+FAR_BEHIND = 2
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,11 @@ def race(name: str, builders: dict[str, list[Callable[[], Entry]]], settings: Se
             result.excluded.pop(contestant, None)
             steps[contestant] = min(trials, key=lambda trial: trial[0])
 
+    # A rival that is far behind another in these trials keeps their time, and sits out the rest.
+    rivals = {c: cost for c, (cost, _) in steps.items() if not c.startswith((OURS, REAL))}
+    behind = {c: cost for c, cost in rivals.items() if cost > FAR_BEHIND * min(rivals.values())}
+    steps = {c: trial for c, trial in steps.items() if c not in behind}
+
     # Short steps run in bursts of about 20 ms, so that the timer and a cold cache do not count.
     calls = {c: max(1, min(200, round(0.02 / cost))) for c, (cost, _) in steps.items()}
     one_round = sum(cost * calls[c] for c, (cost, _) in steps.items())
@@ -107,4 +113,5 @@ def race(name: str, builders: dict[str, list[Callable[[], Entry]]], settings: Se
                 step()  # so as not to pay for the state in which the last one left the allocator
             samples[contestant].append(seconds_of(step, settings.device, calls[contestant]))
     result.ms = {contestant: 1e3 * statistics.median(s) for contestant, s in samples.items()}
+    result.ms |= {contestant: 1e3 * cost for contestant, cost in behind.items()}
     return result
