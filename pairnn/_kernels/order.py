@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -102,7 +103,7 @@ def _runs(x: Pair, shape: Sequence[int], last: bool) -> tuple[int, int, int]:
 
 def channel_runs(
     x: Tensor, values: Tensor, name: str, last: bool
-) -> tuple[Tensor | None, tuple[int, int, int]]:
+) -> tuple[Any, tuple[int, int, int]]:
     """An activation's parameters in a row, and x as runs. "cprelu" has two for each channel."""
     pairs = name == "cprelu"
     shape = _runs(x, values.shape[:-1] if pairs else values.shape, last)

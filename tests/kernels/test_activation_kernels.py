@@ -1,5 +1,7 @@
 """Every way to |z|, sgn z and the activations built on them: range, zero and NaN."""
 
+import contextlib
+import copy
 import math
 
 import pytest
@@ -19,6 +21,7 @@ from ways import (
 
 import pairnn
 import pairnn.nn as pnn
+from pairnn.nn.functional._activation import _ELEMENTWISE
 
 F = pnn.functional
 FUNCTIONS = {
@@ -159,3 +162,43 @@ def test_a_large_crelu_is_torchs_relu_of_each_part(order):
     actual, expected = both_passes(F.crelu, x, grad), both_passes(torch.relu, x, grad)
     assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
     assert actual[0].stride() == x.stride()
+
+
+def _elementwise(kind):
+    layer = kind(0.1, 0.5) if kind is torch.nn.Threshold else kind()
+    twins = [copy.copy(layer)] if hasattr(layer, "inplace") else []
+    for twin in twins:
+        twin.inplace = True
+    return [layer, *twins]
+
+
+@pytest.mark.parametrize(
+    "real", [m for kind in (*_ELEMENTWISE, torch.nn.PReLU) for m in _elementwise(kind)], ids=repr
+)
+def test_split_leaves_its_input_and_output_free_to_change(real):
+    x = torch.randn(3, 4, 5, 2, requires_grad=True)
+    parts = torch.stack([real(part.clone()) for part in x.unbind(-1)], -1)
+    expected = x + 2 * parts
+    z = x.clone()
+    y = pnn.Split(real)(z)
+    z += y.mul_(2)
+    assert_close(z, expected)
+    assert_close(*(torch.autograd.grad(out.sin().sum(), x) for out in (z, expected)))
+
+
+@pytest.mark.parametrize("hook", ["own", "global", "forward"])
+def test_whoever_watches_a_split_module_sees_each_part(hook):
+    real, shapes = torch.nn.SiLU(), []
+
+    def watch(module, args):
+        shapes.extend([args[0].shape] if module is real else [])
+
+    with contextlib.ExitStack() as stack:
+        if hook == "own":
+            real.register_forward_pre_hook(watch)
+        elif hook == "global":
+            stack.enter_context(torch.nn.modules.module.register_module_forward_pre_hook(watch))
+        else:
+            real.forward = lambda x: watch(real, [x]) or x
+        pnn.Split(real)(torch.randn(3, 4, 2))
+    assert shapes == [(3, 4)] * 2

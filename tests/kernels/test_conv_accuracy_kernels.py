@@ -67,6 +67,18 @@ def loud_corner(w):
     return w
 
 
+def shared_spikes(x):
+    """Alike in every channel, as a bright scatterer is after a few layers."""
+    one_channel = len(x), 1, *x.shape[2:-1]
+    return x + 300 * torch.randn(*one_channel, 2) * (torch.rand(*one_channel, 1) < 0.01)
+
+
+def shared_last_tap(w):
+    w = w / 100
+    w[(..., *[-1] * (w.ndim - 3), slice(None))] += torch.randn(len(w), 1, 2)
+    return w
+
+
 def real_in_places(x):
     x[..., : x.shape[-2] // 2, 1] = 0
     return x
@@ -109,6 +121,7 @@ DATA = {  # what becomes of the input, the weight and the output's gradient
     "spikes in the weight": (sparse, spikes, sparse),
     "a loud tap beside the padding": (same, loud_corner, same),
     "spikes in the gradient": (same, same, spikes),
+    "terms that agree in phase": (shared_spikes, shared_last_tap, shared_spikes),
     "spikes that meet": (bright_position, same, bright_position),
     "a wide range": (ramp, same, ramp),
     "tiny, with spikes": (lambda x: spikes(x) * 1e-28, same, spikes),
@@ -183,6 +196,12 @@ def check_layer(algorithm, convolution, kind, seed):
 @pytest.mark.parametrize("name", LAYERS)
 def test_each_result(name, kind):
     check_layer(*LAYERS[name], kind, seed=list(DATA).index(kind) + list(LAYERS).index(name))
+
+
+@pytest.mark.parametrize("points", [(6, 6), (10, 10)])
+def test_a_large_sum_that_the_output_transform_cancels(points):
+    """The spike times the loud tap belongs to the next tile, so no output here shows its size."""
+    check_layer(points, layer(128, 8, (3, 3), (40, 40), padding=1), "terms that agree in phase", 0)
 
 
 @pytest.mark.parametrize("algorithm", ["conv_direct", "conv_narrow", "conv_tiled"])

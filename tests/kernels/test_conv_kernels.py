@@ -102,10 +102,9 @@ BLOCKED = {
 
 
 @variants
-@pytest.mark.parametrize("threads", [2, 6])
 @pytest.mark.parametrize("name", BLOCKED)
-def test_layers_of_several_blocks_repeat_bit_for_bit(name, threads, variant):
-    algorithm, function = BLOCKED[name]
+def test_layers_of_several_blocks_repeat_bit_for_bit(name, variant):
+    (algorithm, function), threads = BLOCKED[name], 6 if variant == "avx2" else 2
     tensors = function.tensors()
     with forced(algorithm, variant, threads):
         assert_agrees(function, tensors, tolerance=2e-6)

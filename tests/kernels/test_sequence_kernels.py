@@ -1,14 +1,17 @@
 """Every way to the GRU and the scans, against loops over the steps in complex128."""
 
 import math
+from functools import partial
 
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
+from torch.utils import checkpoint
 from ways import WAYS, each_way, forced, orders, relative_error, seeded
 
+import pairnn.nn as pnn
 import pairnn.nn.functional as F
 from pairnn._kernels import library
 from pairnn._kernels.scan import selective_scan
@@ -165,3 +168,24 @@ def test_the_selective_decay_at_every_size_and_phase():
     one, zero = torch.tensor([1.0, 0.0]).expand(1, len(A), 1, 2), torch.zeros(1, 1, len(A), 2)
     y, _ = selective(torch.ones(1, 1, len(A)), A[:, None], zero, one[:, :1], one[:, :1], one)
     assert_close(native(y[0, 0].double()), native(A.double()).exp(), rtol=1e-6, atol=0)
+
+
+@each_way
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_the_first_decay_is_no_part_of_the_inputs_gradient(create_graph):
+    decay, x = torch.tensor([0.5, 0.0]).repeat(4, 1), torch.randn(4, 2, requires_grad=True)
+    decay[0] = math.nan
+    (grad,) = torch.autograd.grad(F.linear_scan(decay, x), x, torch.ones(4, 2), None, create_graph)
+    assert grad[:, 0].tolist() == [1.875, 1.75, 1.5, 1]
+
+
+@each_way
+@pytest.mark.parametrize("kind", [pnn.GRU, pnn.LSTM, pnn.RNN])
+@pytest.mark.parametrize("width", [4, 260])
+def test_selective_checkpointing_that_keeps_the_products(kind, width):
+    layer, x = kind(3, width), torch.randn(4, 2, 3, 2, requires_grad=True)
+    kept = [torch.ops.aten.mm.default, torch.ops.aten.addmm.default]
+    contexts = partial(checkpoint.create_selective_checkpoint_contexts, kept)
+    y = checkpoint.checkpoint(layer, x, use_reentrant=False, context_fn=contexts)[0]
+    actual, expected = (torch.autograd.grad(y.sin().sum(), x)[0] for y in (y, layer(x)[0]))
+    assert relative_error(actual, expected) < 1e-5

@@ -129,7 +129,7 @@ def _direct_costs(problem: Problem) -> dict[str, float]:
         return COPY_COST * whole
 
     products = 2 * sources * _vectors(targets) * (1 + problem.adjoint)
-    narrow = targets * (NARROW_COST * _vectors(sources) + TAP_COST)
+    narrow: float = targets * (NARROW_COST * _vectors(sources) + TAP_COST)
     if problem.adjoint:
         narrow += 2 * targets * _vectors(sources) + copying(targets)
     costs = {"conv_direct": terms * (products + copying(sources))}

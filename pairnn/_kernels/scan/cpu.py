@@ -66,10 +66,14 @@ def _differentiable_backward(
     formula: Callable[..., Pair], grad: Pair, decay: Pair, initial: Pair, states: Pair, dim: int
 ) -> list[Tensor]:
     """The same as a scan from the end, which needs no saved input: g = conj(a[t + 1]) g + grad."""
-    re, im = parts(decay.roll(-1, dim).flip(dim))
-    g = formula(join(re, -im), grad.flip(dim), torch.zeros_like(initial)).flip(dim)
+    g, earlier = grad, states.shape[dim] - 1
+    if earlier:
+        re, im = parts(decay.narrow(dim, 1, earlier).flip(dim) if decay.shape[dim] > 1 else decay)
+        last = grad.narrow(dim, earlier, 1)
+        backwards = formula(join(re, -im), grad.narrow(dim, 0, earlier).flip(dim), last)
+        g = torch.cat((backwards.flip(dim), last), dim)
     first = initial.expand(_with_steps(states, dim, 1))
-    previous = torch.cat((first, states.narrow(dim, 0, states.shape[dim] - 1)), dim)
+    previous = torch.cat((first, states.narrow(dim, 0, earlier)), dim)
     d_initial = _times_conjugate(g.narrow(dim, 0, 1), decay.narrow(dim, 0, 1))
     return [_times_conjugate(g, previous), g, d_initial]
 

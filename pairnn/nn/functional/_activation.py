@@ -17,6 +17,7 @@ from ..._core.precision import widen
 from ..._core.private import is_hooked
 from ..._core.types import Pair, RealTensor
 from ..._kernels import pointwise as faster
+from ..._kernels.dispatch import learns
 from ..._tensor.modulus import magnitude, sgn
 from ._channels import along
 from ._sums import spread
@@ -33,6 +34,14 @@ def _acts_on_each_float(function: Any) -> bool:
     kind = type(function)
     known = kind in _ELEMENTWISE or (kind is nn.PReLU and function.weight.numel() == 1)
     return known and "forward" not in vars(function) and not is_hooked(function)
+
+
+def _on_whole_pair(module: Any, x: Pair) -> Pair:
+    """What autograd saves is a copy, so the caller may change the input or the output in place."""
+    in_place, recorded = getattr(module, "inplace", False), learns(x, *module.parameters())
+    saves_output = type(module) in (nn.ReLU, nn.Tanh, nn.Sigmoid)
+    y = module(x.clone() if in_place or (recorded and not saves_output) else x)
+    return y.clone() if recorded and (in_place or saves_output) else y
 
 
 def _with_magnitude(input: Pair, radius: RealTensor) -> Pair:
@@ -88,7 +97,7 @@ def split(input: Pair, function: Callable[[Tensor], Tensor]) -> Pair:
         tensor([ 1.0000, -0.5000])
     """
     if _acts_on_each_float(function):
-        return function(input.clone() if getattr(function, "inplace", False) else input)
+        return _on_whole_pair(function, input)
     re, im = parts(input)
     return join(function(re.clone()), function(im.clone()))  # f may work in place
 

@@ -20,6 +20,7 @@ from ..._core.checks import (
 from ..._core.layout import block_weight
 from ..._core.operation import operation
 from ..._core.paths import is_eager
+from ..._core.private import in_selective_checkpoint
 from ..._core.types import Pair, RealTensor
 from ..._kernels import recurrent as faster
 from ._dropout import dropout as drop
@@ -58,12 +59,14 @@ def _fused(kind: Kind, x: Pair, state: State, w: Weights, reverse: bool) -> tupl
 
 def _can_fuse(kind: Kind, x: Pair, state: State, w: Weights) -> bool:
     # cuDNN has no second derivative, and oneDNN no projection. One step does not repay the weights.
+    # torch's recurrences overwrite products that selective checkpointing has kept.
     return (
         kind.kernel is not None
         and is_eager(x, *state, *w)
         and x.is_cpu
         and x.dtype in (torch.float32, torch.float64)
         and not autocast_enabled(x)
+        and not in_selective_checkpoint()
         and not faster.usable(x)
         and not runs_compiled(kind, x, state, w)
         and w.weight_hr is None

@@ -173,13 +173,15 @@ def run_steps(
 ) -> tuple[Pair, State]:
     """One layer in one direction, over `(L, N, in, 2)` or packed `(sum, in, 2)`."""
     sizes = None if batch_sizes is None else batch_sizes.tolist()
+    compiled = sizes is None and runs_compiled(kind, x, state, w)
+    x = x.contiguous() if compiled else x  # once, for both passes
     from_input, c = linear(x, w.weight_ih, w.bias_ih), state[1] if kind is LSTM else None
     tensors = from_input, w.weight_hh, w.bias_hh, w.weight_hr, state[0], c
     if kind.gated and faster.usable(*tensors):
         formula = partial(_loop, kind, sizes, reverse)
         schedule = faster.Schedule(sizes or [x.shape[1]] * len(x), reverse, formula)
         output, *final = faster.recur(*tensors, schedule)
-    elif sizes is None and runs_compiled(kind, x, state, w):
+    elif compiled:
 
         def plain(products: Pair, weight: Pair, bias: Pair | None, h: Pair) -> State:
             return _loop(kind, None, reverse, products, weight, bias, None, h, None)

@@ -29,7 +29,7 @@ def _states(a: Pair, x: Pair) -> Pair:
     if length > 2:
         later = product(at(2, length).to(x.dtype), odd[: (length - 1) // 2]) + x[2::2]
         even = torch.cat((even, later))
-    states = torch.stack((even[: length // 2], odd), dim=1).flatten(0, 1)
+    states = torch.stack((even[: length // 2], odd), dim=1).reshape(whole, *odd.shape[1:])
     return states if length == whole else torch.cat((states, even[-1:]))
 
 

@@ -159,7 +159,9 @@ def _over_a_chunk(powers: Pair, B: Pair, C: Pair) -> tuple[Pair, Pair, Pair]:
     time = torch.arange(kernel.shape[1], device=kernel.device)
     lag = time[:, None] - time
     readout = (C[..., None] * powers[..., 1:]).transpose(1, 2)
-    return readout, response.flip(-1), kernel[:, lag.clamp_min(0)] * (lag >= 0)
+    # Unlike that of indexing, the backward pass of `index_select` adds in one order on a CPU.
+    taps = kernel.index_select(1, lag.clamp_min(0).flatten()).reshape(len(kernel), *lag.shape)
+    return readout, response.flip(-1), taps * (lag >= 0)
 
 
 class _CausalGradient(torch.autograd.Function):

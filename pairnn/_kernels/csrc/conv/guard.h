@@ -33,6 +33,14 @@ class Energy {
   Vec sums_[2] = {};
 };
 
+// The squared level of some results, from what the energies state and from the energy of the
+// products that are transformed into them. Terms that agree in phase make the products and their
+// errors larger than is stated, even where the transform cancels them again. NaN in either stays.
+INLINE Vec squared_level(Vec stated, Vec products) {
+  const Vec measured = products * .25f;
+  return measured < stated || stated != stated ? stated : measured;
+}
+
 // The shares of its level that a result must reach, and that each of its parts must.
 constexpr float LEAST_SIZE = 1.f / 64, LEAST_PART = 1.f / 32768;
 // The square of a lower level may have underflowed.
@@ -50,8 +58,7 @@ class Extremes {
     least_part_ = smaller(least_part_, parts), least_size_ = smaller(least_size_, size);
   }
 
-  // From the squared levels that the energies give. Zero, and the results exact, where there is
-  // nothing but zeros. Terms that agree in phase make a sum and its errors larger than they say.
+  // From squared levels. Zero, and the results exact, where there is nothing but zeros.
   INLINE Vec levels(Vec squared) const {
     const Vec level = larger(peak_ * .5f, magnitude(square_root(real_twice(squared))));
     return peak_ + level == 0 ? Vec{} : larger(level, splat(LOWEST_LEVEL));

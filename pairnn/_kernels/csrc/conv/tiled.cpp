@@ -194,9 +194,10 @@ class Tiled : public Algorithm {
 
   void output_transform(const Part& part, Matrices m) const override {
     for_each_target(part, m, [&](const Box& box, Index offset, Index floats, Slots slots) LAMBDA {
+      const Vec squared = level_of(slots, 1);
       const Extremes extremes = transform_.output(slots, Epilogue(conv, offset, floats),
                                                   conv.target + offset, box, floats);
-      const Vec levels = extremes.levels(load(slots[energy_]));
+      const Vec levels = extremes.levels(squared);
       if (!extremes.doubts(levels, floats)) return;
       // Doubts are rare, so it is cheaper to find a tile's values again than to keep those of all.
       transform_.finish(slots, box);
@@ -228,17 +229,14 @@ class Tiled : public Algorithm {
   void gradient_transform(const Part& part, Matrices d_u, float* d_weight) const override {
     const float scale = transform_.scale();
     for_each_filter(part, d_u, d_weight, [&](const Filters& filters, Slots slots) LAMBDA {
-      Energy energy;
-      for (Index p = 0; p < energy_; p++) energy.add(load(slots[p]) * scale);
+      const Vec squared = level_of(slots, scale);
       transform_.gradient(slots, filters.box);
       transform_.for_each_value(filters.box, slots, [&](Index at, bool exists, float* slot) LAMBDA {
         if (exists) filters.lanes.add_gradient(d_weight + filters.offset + at, load(slot) * scale);
       });
-      // Tiles that agree in phase make a sum, and its errors, larger than their energies say.
-      const Vec summed = energy.total() * .25f, stated = load(slots[energy_]);
       float* levels = guard_->gradient_levels(part.task, filters.set, part.group, filters.source) +
                       2 * filters.target;
-      store(levels, load(levels) + (summed > stated ? summed : stated));
+      store(levels, load(levels) + squared);
     });
   }
 
@@ -274,6 +272,15 @@ class Tiled : public Algorithm {
         for (Index f = places.begin; f < places.end; f += LINE) __builtin_prefetch(line + f, 0, 2);
       }
     }
+  }
+
+  // The squared level of what these products become. Every rule has an even number of points.
+  INLINE Vec level_of(Slots products, float scale) const {
+    Energy even, odd;
+    for (Index p = 0; p < energy_; p += 2) {
+      even.add(load(products[p]) * scale), odd.add(load(products[p + 1]) * scale);
+    }
+    return squared_level(load(products[energy_]), even.total() + odd.total());
   }
 
   Pieces row_pieces(const Part& part) const {
