@@ -17,8 +17,8 @@ class Split(Layer):
     """Apply a real activation to the real and the imaginary part separately.
 
     It computes `f(Re z) + i f(Im z)`. Each part has the logical shape, and f may change it. The
-    module is called once for each part. So a dropout would draw two masks, and a batch norm would
-    mix both parts' running statistics: use `Dropout`, and a norm with `mode="split"`.
+    module acts once on each part. So a dropout would draw two masks, and a batch norm would mix
+    both parts' running statistics: use `Dropout`, and a norm with `mode="split"`.
 
     Args:
         module: The real module f.

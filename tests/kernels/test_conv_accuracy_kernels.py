@@ -79,6 +79,14 @@ def shared_last_tap(w):
     return w
 
 
+def opposed_first_tap(w):
+    """Half of the channels cancel the other half, as when a beamformer nulls an interferer."""
+    signs = (torch.arange(w.shape[1]) * 2 < w.shape[1])[:, None] * 2 - 1
+    w = w / 300
+    w[(..., *[0] * (w.ndim - 3), slice(None))] = torch.randn(len(w), 1, 2) * signs
+    return w
+
+
 def real_in_places(x):
     x[..., : x.shape[-2] // 2, 1] = 0
     return x
@@ -122,6 +130,7 @@ DATA = {  # what becomes of the input, the weight and the output's gradient
     "a loud tap beside the padding": (same, loud_corner, same),
     "spikes in the gradient": (same, same, spikes),
     "terms that agree in phase": (shared_spikes, shared_last_tap, shared_spikes),
+    "channels that cancel": (shared_spikes, opposed_first_tap, shared_spikes),
     "spikes that meet": (bright_position, same, bright_position),
     "a wide range": (ramp, same, ramp),
     "tiny, with spikes": (lambda x: spikes(x) * 1e-28, same, spikes),
@@ -199,9 +208,10 @@ def test_each_result(name, kind):
 
 
 @pytest.mark.parametrize("points", [(6, 6), (10, 10)])
-def test_a_large_sum_that_the_output_transform_cancels(points):
-    """The spike times the loud tap belongs to the next tile, so no output here shows its size."""
-    check_layer(points, layer(128, 8, (3, 3), (40, 40), padding=1), "terms that agree in phase", 0)
+@pytest.mark.parametrize("kind", ["terms that agree in phase", "channels that cancel"])
+def test_a_large_sum_that_no_output_shows(points, kind):
+    """A spike times the loud tap belongs to the next tile, or cancels as the channels are added."""
+    check_layer(points, layer(128, 8, (3, 3), (40, 40), padding=1), kind, 0)
 
 
 @pytest.mark.parametrize("algorithm", ["conv_direct", "conv_narrow", "conv_tiled"])

@@ -53,7 +53,7 @@ class Problem(NamedTuple):
 
 
 class Cut(NamedTuple):
-    """How one axis is tiled: see csrc/conv/tiled.cpp. With one point it is not transformed."""
+    """How one axis is tiled: see csrc/conv/cut.h. With one point it is not transformed."""
 
     points: int = 1
     segments: int = 1

@@ -67,8 +67,6 @@ struct Blocks {
   }
 };
 
-INLINE Vec both_parts(Vec z) { return z + swap_parts(z); }
-
 // From the products of the input and of the state. A gate is real, and stands in both its lanes.
 INLINE Blocks gates(Blocks x, Blocks h) {
   const Vec first = both_parts(x.reset + h.reset), second = both_parts(x.update + h.update);

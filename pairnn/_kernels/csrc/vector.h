@@ -73,6 +73,7 @@ INLINE Vec real_twice(Vec z) { return shuffle<lanes::real>(z, z); }
 INLINE Vec imaginary_twice(Vec z) { return shuffle<lanes::imaginary>(z, z); }
 // The even lanes of one vector and the odd lanes of another.
 INLINE Vec alternate(Vec even, Vec odd) { return shuffle<lanes::alternate>(even, odd); }
+INLINE Vec both_parts(Vec z) { return z + swap_parts(z); }
 INLINE Vec conjugate(Vec z) { return z * alternate(splat(1), splat(-1)); }
 INLINE Vec times_i(Vec z) { return swap_parts(z) * alternate(splat(-1), splat(1)); }
 
@@ -89,6 +90,17 @@ INLINE std::uint32_t nonzero_lanes(Vec x) {
   return _mm256_movemask_ps((Vec)(x != 0));
 #else
   return (x[0] != 0) | (x[1] != 0) << 1 | (x[2] != 0) << 2 | (x[3] != 0) << 3;
+#endif
+}
+
+// Bit i is set unless lane i of x is greater than that of y. So it is set for NaN.
+INLINE std::uint32_t lanes_not_above(Vec x, Vec y) {
+#if defined(__AVX512F__)
+  return _mm512_cmp_ps_mask(x, y, _CMP_NGT_UQ);
+#elif defined(__AVX2__)
+  return _mm256_movemask_ps(_mm256_cmp_ps(x, y, _CMP_NGT_UQ));
+#else
+  return nonzero_lanes(x > y ? Vec{} : splat(1));
 #endif
 }
 

@@ -37,7 +37,7 @@ struct Shape {
   } axes[3];
   struct {
     Index points, segments;
-  } cuts[3];  // for tiled.cpp alone
+  } cuts[3];  // for tiles alone: see cut.h
 
   Index taps() const { return axes[0].taps * axes[1].taps * axes[2].taps; }
   Index weight_floats() const { return 2 * groups * sources * targets * taps(); }

@@ -12,8 +12,6 @@ namespace {
 // A term that is taken alone costs about as much as this many in a matrix product.
 constexpr Index TERM_COST = 512;
 
-constexpr std::uint32_t REAL_LANES = 0x55555555;
-
 // Whether the terms so far show that only cancellation made a result small.
 INLINE bool dispels(const Sum& sum, double level) {
   const double size = LEAST_SIZE * level, part = LEAST_PART * level;
@@ -61,13 +59,17 @@ Guard::Guard(const Convolution& conv, Index tasks, Index sets)
   std::fill(levels_[0], levels_[tasks * sets], 0.f);
 }
 
-void Guard::examine(std::uint32_t doubts, Vec levels, Index offset) const {
-  for (std::uint32_t lanes = (doubts | doubts >> 1) & REAL_LANES; lanes; lanes &= lanes - 1) {
-    const int lane = __builtin_ctz(lanes);
-    const Index position = offset / conv_.target_pitch(), first = offset % conv_.target_pitch();
-    if (__atomic_load_n(marks_[0] + position, __ATOMIC_RELAXED)) return;  // tasks may share it
-    if (output_is_sound(conv_, position, (first + lane) / 2, levels[lane])) continue;
-    return __atomic_store_n(marks_[0] + position, 1, __ATOMIC_RELAXED);
+void Guard::examine(const Doubts& doubts, Index offset) const {
+  const auto by_channel = [](std::uint32_t lanes) { return (lanes | lanes >> 1) & REAL_LANES; };
+  // Where there is nothing but zeros, the results are exact.
+  const std::uint32_t inexact = by_channel(nonzero_lanes(doubts.seen != 0 ? splat(1) : Vec{}));
+  for (const Doubts::Entry* entry = doubts.begin; entry < doubts.end; entry++) {
+    for (std::uint32_t lanes = by_channel(entry->lanes) & inexact; lanes; lanes &= lanes - 1) {
+      const Index lane = __builtin_ctz(lanes), position = entry->at / conv_.target_pitch();
+      if (__atomic_load_n(marks_[0] + position, __ATOMIC_RELAXED)) break;  // tasks may share it
+      if (output_is_sound(conv_, position, (offset + lane) / 2, doubts.levels[lane])) continue;
+      __atomic_store_n(marks_[0] + position, 1, __ATOMIC_RELAXED);
+    }
   }
 }
 
@@ -114,7 +116,7 @@ bool Guard::mend_gradient(bool indexed, Index most) const {
     const float level = std::max(stated, LOWEST_LEVEL);
     for (Index f = 0; f < floats; f += LANES) {
       const Vec z = load(filter + f, floats - f);
-      std::uint32_t lanes = Extremes(z).doubts(splat(level), floats - f);
+      std::uint32_t lanes = doubtful_lanes(z, splat(level), floats - f);
       for (; lanes; lanes &= lanes - 1) {
         const int lane = __builtin_ctz(lanes);
         const float share = std::abs(z[lane ^ 1]) > LEAST_SIZE * level ? LEAST_PART : LEAST_SIZE;
@@ -143,12 +145,12 @@ bool Guard::mend_gradient(bool indexed, Index most) const {
           if (!std::isfinite(squares[i])) return mended.store(false);
           highest = std::max(highest, squares[i]);
         }
-        Extremes extremes;
+        const Vec levels = splat(std::sqrt(highest));
+        std::uint32_t lanes = 0;
         for_each_vector(count * floats, [&](Index f, Index n) LAMBDA {
-          const Vec z = load(plain.d_weight + first + f, n);
-          extremes.add(lane_numbers() < int(n) ? z : splat(INFINITY));
+          lanes |= doubtful_lanes(load(plain.d_weight + first + f, n), levels, n);
         });
-        if (!extremes.doubts(splat(std::sqrt(highest)), LANES)) continue;
+        if (!lanes) continue;
         for (Index i = 0; i < count; i++) {
           if (!mend_filter(first + i * floats, std::sqrt(squares[i]), left))
             return mended.store(false);

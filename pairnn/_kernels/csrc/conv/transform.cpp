@@ -9,8 +9,8 @@ struct Passes {
   int points;
   Vec (*read_input)(const float* signal, const Box& box, Index floats, Slots to, int height);
   Vec (*read_other)(const float* signal, const Box& box, Index floats, Slots to, int height);
-  Extremes (*write_output)(Slots from, int height, const Epilogue& epilogue, float* signal,
-                           const Box& box, Index floats);
+  Doubts (*write_output)(Slots from, int height, const Epilogue& epilogue, float* signal,
+                         const Box& box, Index floats, const Doubts& doubts);
   // `count` lines in place. Their values are `along` floats apart, and they are `next` apart.
   void (*input)(float* line, Index along, Index next, int count, int n);
   void (*evaluate)(float* line, Index along, Index next, int count, int n);
@@ -57,29 +57,31 @@ Vec read_lines(const float* signal, const Box& box, Index floats, Slots to, int 
           },
           [&](int i, Vec value) LAMBDA { store(line[i], value); });
     };
-    if (inside == whole)
+    if (inside == whole) {
       return transform([&](int i) LAMBDA { return load(signal + (at + i * along)); });
+    }
     transform([&](int i) LAMBDA {
       return inside >> i & 1 ? load(signal + (at + i * along), floats) : Vec{};
     });
   });
-  return energy.total();
+  if (KIND == EVALUATE) return energy.total();
+  return energy.peak_and_mean(box.lengths[0] * box.lengths[1] * P);
 }
 
 template <int P>
-Extremes write_lines(Slots from, int height, const Epilogue& given, float* signal, const Box& box,
-                     Index floats) {
-  const Epilogue epilogue = given;  // which no store can then change
+Doubts write_lines(Slots from, int height, const Epilogue& given, float* signal, const Box& box,
+                   Index floats, const Doubts& earlier) {
+  const Epilogue epilogue = given;  // no store can change these copies
+  Doubts doubts = earlier;
   const Index along = box.steps[2];
   const std::uint64_t whole = whole_line(box, floats);
-  Extremes extremes;
   box.for_each_line([&](int z, int y, Index at, std::uint64_t inside) LAMBDA {
     if (!inside) return;
     const Slots line{from[(z * height + y) * P], from.step};
     const auto read = [&](int i) LAMBDA { return load(line[i]); };
     const auto write = [&](int i, Vec value, Index count) LAMBDA {
       store(signal + (at + i * along), epilogue(value), count);
-      extremes.add(value);
+      doubts.add(value, at + i * along, count);
     };
     if (inside == whole && !epilogue.mixes()) {
       return Rule<P>::evaluate_transposed(box.lengths[2], read,
@@ -89,7 +91,7 @@ Extremes write_lines(Slots from, int height, const Epilogue& given, float* signa
       if (inside >> i & 1) write(i, value, floats);
     });
   });
-  return extremes;
+  return doubts;
 }
 
 template <int P>
@@ -142,14 +144,10 @@ Vec Transform::other(const float* signal, const Box& box, Index floats, Slots x)
   return energy;
 }
 
-Extremes Transform::output(Slots m, const Epilogue& epilogue, float* signal, const Box& box,
-                           Index floats) const {
+Doubts Transform::output(Slots m, const Epilogue& epilogue, float* signal, const Box& box,
+                         Index floats, const Doubts& doubts) const {
   along(0, &Passes::evaluate_transposed, m, box), along(1, &Passes::evaluate_transposed, m, box);
-  return passes_[2]->write_output(m, points_[1], epilogue, signal, box, floats);
-}
-
-void Transform::finish(Slots m, const Box& box) const {
-  along(2, &Passes::evaluate_transposed, m, box);
+  return passes_[2]->write_output(m, points_[1], epilogue, signal, box, floats, doubts);
 }
 
 void Transform::filter(Slots u, const Box& box) const {

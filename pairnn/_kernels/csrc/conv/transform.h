@@ -16,6 +16,8 @@ struct Slots {
   INLINE float* operator[](Index point) const { return data + point * step; }
 };
 
+constexpr int MOST_POINTS = 256;  // as in conv/choice.py
+
 struct Passes;
 
 class Transform {
@@ -27,14 +29,14 @@ class Transform {
   // What the rules leave out.
   float scale() const { return scale_; }
 
-  // B^T of a box of a signal, and A of the conjugate of one. Both give the box's Energy.
+  // B^T of a box of a signal, and A of the conjugate of one. They give the box's Energy: its peak
+  // and mean, and its total.
   Vec input(const float* signal, const Box& box, Index floats, Slots v) const;
   Vec other(const float* signal, const Box& box, Index floats, Slots x) const;
 
-  // A^T, stored through the epilogue. It leaves `m` for `finish`, which gives the values again.
-  Extremes output(Slots m, const Epilogue& epilogue, float* signal, const Box& box,
-                  Index floats) const;
-  void finish(Slots m, const Box& box) const;
+  // A^T, stored through the epilogue. It spoils `m`, and gives `doubts` with those of these values.
+  Doubts output(Slots m, const Epilogue& epilogue, float* signal, const Box& box, Index floats,
+                const Doubts& doubts) const;
 
   // G and its transpose, in place. The box's values are where `for_each_value` finds them.
   void filter(Slots u, const Box& box) const;

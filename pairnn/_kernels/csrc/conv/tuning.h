@@ -20,7 +20,7 @@ constexpr Index KEPT_FILTER_BYTES = 3 << 20;
 
 // The complex multiplications that are worth a thread.
 constexpr Index GRAIN = 1 << 17;
-// Where tiles are few, threads divide the target channels, but take this many each at least.
+// Threads form a team only if each has this many columns at least.
 constexpr Index FEWEST_TASK_COLUMNS = 32;
 // A team cuts the transform of a run into this many jobs for each of its threads.
 constexpr Index JOBS_FOR_A_THREAD = 8;
