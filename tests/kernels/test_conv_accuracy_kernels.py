@@ -182,7 +182,9 @@ def expect(reference, x, weight, grad):
 
 
 def check_each_result(function, reference, tensors, kind, algorithm, threads, seed=0):
-    x, weight, grad = (change(t) for change, t in zip(DATA[kind], tensors, strict=True))
+    x, weight, grad = (
+        change(t) for change, t in zip(DATA.get(kind, [same] * 3), tensors, strict=True)
+    )
     output, d_x, d_weight = expect(reference, x, weight, grad)
     for variant in library.variants:
         with forced(algorithm, variant, threads, seed) as names:
@@ -212,6 +214,50 @@ def test_each_result(name, kind):
 def test_a_large_sum_that_no_output_shows(points, kind):
     """A spike times the loud tap belongs to the next tile, or cancels as the channels are added."""
     check_layer(points, layer(128, 8, (3, 3), (40, 40), padding=1), kind, 0)
+
+
+def pulse_in_the_null_of_a_beam():
+    steering = torch.exp(2j * torch.pi * torch.arange(128) / 128)
+    weight = torch.randn(8, 1, 1, dtype=torch.complex64) * steering[:, None] * torch.ones(7)
+    x = torch.randn(1, 128, 2000, 2)
+    x[:, :, torch.arange(2000) % 101 < 50] += torch.tensor([36.0, 48.0])
+    return (
+        (18,),
+        layer(128, 8, (7,), (2000,)),
+        x,
+        torch.view_as_real(weight),
+        torch.randn(1, 8, 1994, 2),
+    )
+
+
+def hot_pixels_that_cancel_over_the_batch():
+    convolution = layer(33, 16, (3, 3), (8, 8), 128, padding=1)
+    (x, weight, _), grad = convolution.tensors(), torch.randn(128, 16, 8, 8, 2)
+    x[:, 0, 7, 7] += torch.tensor([36.0, 48.0])
+    grad[:, 0, 0, 0] += torch.tensor([[16.8, -57.6], [-16.8, 57.6]]).repeat_interleave(64, 0)
+    return (10, 10), convolution, x, weight, grad
+
+
+def squares_that_underflow_in_one_factor():
+    convolution = layer(64, 8, (3, 3), (32, 32))
+    x, weight, _ = convolution.tensors()
+    x, weight = shared_spikes(x) * 1e-26, opposed_first_tap(weight) * 1e10
+    return (10, 10), convolution, x, weight, torch.randn(2, 8, 30, 30, 2)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        pulse_in_the_null_of_a_beam,
+        hot_pixels_that_cancel_over_the_batch,
+        squares_that_underflow_in_one_factor,
+    ],
+)
+def test_sums_that_cancel(case):
+    torch.manual_seed(0)
+    points, convolution, *tensors = case()
+    function = partial(convolution, bias=None)
+    check_each_result(function, function, tensors, None, points, threads=1)
 
 
 @pytest.mark.parametrize("algorithm", ["conv_direct", "conv_narrow", "conv_tiled"])

@@ -2,14 +2,14 @@
 //
 // A transform spreads the rounding errors of its largest values, and any NaN, over a whole tile.
 // So the algorithm states the `level` of each result: the size that it would have if every value of
-// the tile were its largest. Errors are at most about 1e-6 of that. The weight's gradient sums over
-// many tiles, and takes their mean energies instead.
+// the tile were its largest. Errors are at most about 1e-6 of that.
 //
 // A result is in doubt if it is far below its level, or has a part that may be a rounded zero, or
 // if the level is not finite. Most doubts are chance cancellations, which a look at a few terms
 // dispels. The other results are summed directly. None of this depends on how tiles are cut.
 #pragma once
 
+#include <cfloat>
 #include <cmath>
 
 #include "conv.h"
@@ -29,27 +29,40 @@ class Energy {
  public:
   // Gives `z` back. Two sums take turns, so that one value does not wait for the last.
   INLINE Vec add(Vec z) {
-    const Vec squares = z * z;
-    sums_[0] = std::exchange(sums_[1], sums_[0] + squares), peak_ = larger(peak_, squares);
+    sums_[0] = std::exchange(sums_[1], sums_[0] + z * z), peak_ = larger(peak_, magnitude(z));
     return z;
   }
   // With no imaginary part.
-  INLINE Vec total() const { return alternate(both_parts(sums_[0] + sums_[1]), Vec{}); }
+  INLINE Vec total() const { return alternate(kept(both_parts(sums_[0] + sums_[1])), Vec{}); }
   // A bound on the largest, and as the imaginary part the mean of `count`.
   INLINE Vec peak_and_mean(int count) const {
-    return alternate(both_parts(peak_), both_parts(sums_[0] + sums_[1]) * (1.f / count));
+    const Vec mean = both_parts(sums_[0] + sums_[1]) * (1.f / count);
+    return kept(alternate(both_parts(peak_ * peak_), mean));
   }
 
  private:
+  // Squares that have underflowed must not pass for zeros.
+  INLINE Vec kept(Vec energy) const {
+    return both_parts(peak_) == 0 ? Vec{} : larger(magnitude(energy), splat(FLT_MIN));
+  }
+
   Vec sums_[2] = {}, peak_{};
 };
 
-// The squared level of some results, from what the energies state and from the energy of the
-// products that are transformed into them. Terms that agree in phase make the products and their
-// errors larger than is stated, even where the transform cancels them again. NaN in either stays.
-INLINE Vec squared_level(Vec stated, Vec products) {
-  return larger(magnitude(stated), magnitude(products * .25f));
+// The squared level of some results, from the energy of the products that are transformed into
+// them. Terms of random phase would give about `expected`, and errors that `stated` covers.
+//
+// Terms that agree in phase make larger sums, and larger errors. That shows in products that are
+// large or, if those sums cancelled in the end, in products that are small.
+INLINE Vec squared_level(Vec stated, Vec expected, Vec products) {
+  const Vec covered = products < expected * .125f ? stated * 64 : stated;
+  return larger(magnitude(covered), magnitude(products * .25f));
 }
+
+// Factors on a stated squared level. Sums over many channels can stray further before they cancel.
+// The weight's gradient sums over tiles, whose largest values seldom lie at one place.
+constexpr float output_margin(Index depth) { return std::clamp(depth / 48.f, 1.f, 4.f); }
+constexpr float GRADIENT_MARGIN = .25f;
 
 // The shares of its level that a result must reach, and that each of its parts must.
 constexpr float LEAST_SIZE = 1.f / 64, LEAST_PART = 1.f / 32768;

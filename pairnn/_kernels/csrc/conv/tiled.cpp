@@ -43,9 +43,10 @@ class Tiled : public Algorithm {
   }
 
   void output_transform(const Part& part, Matrices m) const override {
+    const float margin = output_margin(depth.size());
     for_each_target(part, m, [&](const Box& box, Index offset, Index floats, Slots slots) LAMBDA {
       Doubts::Entry room[MOST_POINTS];
-      const Doubts none(level_of(slots, load(slots[energy_]), 1), room);
+      const Doubts none(level_of(slots, margin, 1), room);
       const Epilogue epilogue(conv, offset, floats);
       const Doubts found =
           transform_.output(slots, epilogue, conv.target + offset, box, floats, none);
@@ -75,7 +76,7 @@ class Tiled : public Algorithm {
   void gradient_transform(const Part& part, Matrices d_u, float* d_weight) const override {
     const float scale = transform_.scale();
     for_each_filter(part, d_u, d_weight, [&](const Filters& filters, Slots slots) LAMBDA {
-      const Vec squared = level_of(slots, imaginary_twice(load(slots[energy_])), scale);
+      const Vec squared = level_of(slots, GRADIENT_MARGIN, scale);
       transform_.gradient(slots, filters.box);
       transform_.for_each_value(filters.box, slots, [&](Index at, bool exists, float* slot) LAMBDA {
         if (exists) filters.lanes.add_gradient(d_weight + filters.offset + at, load(slot) * scale);
@@ -121,12 +122,14 @@ class Tiled : public Algorithm {
   }
 
   // The squared level of what these products become. Every rule has an even number of points.
-  INLINE Vec level_of(Slots products, Vec stated, float scale) const {
+  INLINE Vec level_of(Slots products, float margin, float scale) const {
     Energy even, odd;
     for (Index p = 0; p < energy_; p += 2) {
       even.add(load(products[p]) * scale), odd.add(load(products[p + 1]) * scale);
     }
-    return squared_level(stated, even.total() + odd.total());
+    const Vec energies = load(products[energy_]), by_mean = imaginary_twice(energies);
+    const Vec stated = larger(magnitude(energies * margin), magnitude(by_mean));
+    return squared_level(stated, by_mean, even.total() + odd.total());
   }
 
   Pieces row_pieces(const Part& part) const {
