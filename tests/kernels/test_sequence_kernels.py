@@ -33,7 +33,7 @@ def assert_agrees(function, loop, tensors, threads=1, tolerance=1e-5):
     def reference(*wide):
         return [torch.view_as_real(z) for z in loop(*wide)]
 
-    wide = [x.double().contiguous() for x in tensors]
+    wide = [x.double().clone(memory_format=torch.contiguous_format) for x in tensors]
     grads = [torch.randn(y.shape) for y in reference(*wide)]
     expected, before = (
         both_passes(reference, wide, [g.double() for g in grads]),
