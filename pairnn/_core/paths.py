@@ -124,6 +124,11 @@ def is_eager(*tensors: Tensor | None) -> bool:
     return _PLAIN.issuperset(map(type, tensors))
 
 
+def learns(*tensors: Tensor | None) -> bool:
+    """Whether autograd records a call on these tensors."""
+    return torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors)
+
+
 def is_plain_backward(grad: Tensor) -> bool:
     """Whether a hand-written backward pass is legal: it is neither differentiated nor batched."""
     return not torch.is_grad_enabled() and is_eager(grad) and not private.is_batched_gradient(grad)

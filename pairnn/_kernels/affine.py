@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from .._core.backward import through_formula
+from .._core.paths import learns
 from .._core.types import Pair
-from .dispatch import learns, use_kernel_backward
+from .dispatch import use_kernel_backward
 
 Formula = Callable[..., Pair]
 

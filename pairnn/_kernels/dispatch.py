@@ -59,11 +59,6 @@ def use_kernel(first: Tensor, *others: Tensor | None) -> bool:
     return is_eager() or is_cpu_compile(first)
 
 
-def learns(*tensors: Tensor | None) -> bool:
-    """Whether autograd records a call on these tensors."""
-    return torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors)
-
-
 def use_kernel_backward(grad: Tensor) -> bool:
     """Whether the backward pass of a kernel may be one too. A compiled one always is."""
     return torch.compiler.is_compiling() or is_plain_backward(grad)

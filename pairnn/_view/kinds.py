@@ -20,6 +20,7 @@ from torch import Tensor
 from .._core.checks import autocast_enabled
 from .._core.interception import listening, open_blocks
 from .._core.layout import join, parts
+from .._core.paths import learns
 from .._core.precision import no_autocast
 from .._core.trees import leaves, map_leaves, map_tensors
 from .._core.types import Holds, Pair
@@ -84,9 +85,7 @@ def register(names: str, rule: Rule, *, makes: bool = False, in_place: Rule | No
 
 def overwriting(rule: Rule, input: Tensor, /, *args: Any, **kwargs: Any) -> Any:
     """The in-place form of a rule."""
-    recorded = torch.is_grad_enabled() and any(
-        x.requires_grad for x in leaves((input, args, kwargs))
-    )
+    recorded = learns(*leaves((input, args, kwargs)))
     if recorded:  # the backward pass may need the values that are about to be overwritten
         old = input.clone()
         args, kwargs = map_tensors(lambda x: old if x is input else x.clone(), (args, kwargs))

@@ -10,7 +10,7 @@ from torch import Tensor
 from .. import library
 from ..affine import Passes
 from ..dispatch import kernel
-from ..order import dense
+from ..order import dense, new
 from .plan import Options, Plan, Sizes, channels_last, output_shape, plan
 
 
@@ -40,7 +40,7 @@ def gradients(
     plan: Plan, grad: Tensor, x: Tensor | None, weight: Tensor, d_x: Tensor | None, bias: bool
 ) -> list[Tensor]:
     """`d_x` if it is given, then the weight's gradient if `x` is, then the bias's if asked for."""
-    d_weight = None if x is None else library.fresh(weight.new_empty(weight.shape))
+    d_weight = None if x is None else new(weight, weight.shape)
     if d_x is not None:  # both gradients then share the transform of `grad`
         library.call(*plan.backward, grad, weight.contiguous(), None, None, d_x, x, d_weight)
     elif x is not None:

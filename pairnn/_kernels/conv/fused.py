@@ -16,9 +16,10 @@ from torch import Tensor
 
 from ..._core.checks import autocast_enabled
 from ..._core.layout import pack_channels, unpack_channels
+from ..._core.paths import learns
 from ..._core.types import Pair
 from .. import library
-from ..dispatch import kernel, learns, use_kernel
+from ..dispatch import kernel, use_kernel
 from . import cpu
 from .plan import Options
 

@@ -16,7 +16,7 @@ from ..._core.backward import through_formula
 from ..._core.types import Pair
 from .. import library
 from ..dispatch import kernel, use_kernel_backward
-from ..order import dense, flat
+from ..order import dense, flat, new
 
 
 def _shape(x: Tensor, features: int, size: int) -> tuple[int, int, int]:
@@ -35,7 +35,7 @@ def layer_norm(
     eps: float,
     centred: bool,
 ) -> Tensor:
-    y = library.fresh(x.new_empty(x.shape))
+    y = new(x, x.shape)
     inputs = dense(x, x.shape, False), flat(weight, features * size), flat(bias, features * 2)
     library.call("layer_norm", *inputs, y, *_shape(x, features, size), eps, centred)
     return y

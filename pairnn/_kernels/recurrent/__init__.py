@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from torch import Tensor
 
 from ..._core.checks import autocast_enabled
-from ..._core.paths import is_eager
+from ..._core.paths import is_eager, learns
 from ..._core.types import Pair
-from ..dispatch import learns, use_kernel
+from ..dispatch import use_kernel
 from ..gpu import attempt, use_triton
 from . import cpu
 from .triton import Recurrence, Schedule

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from functools import partial
 
 from ..._core.layout import move_axis
-from ..._core.paths import is_eager, is_onnx_export, use_composed
+from ..._core.paths import is_eager, is_onnx_export, learns, use_composed
 from ..._core.types import Pair, RealTensor
-from ..dispatch import learns, use_kernel
+from ..dispatch import use_kernel
 from . import composed, cpu, selective_composed, selective_cpu
 
 

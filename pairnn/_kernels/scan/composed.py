@@ -13,6 +13,7 @@ from ..._core.layout import view_complex
 from ..._core.paths import is_plain_backward
 from ..._core.types import Pair
 from ..library import fresh
+from ..order import new
 
 Formula = Callable[[Pair, Pair, Pair], Pair]
 
@@ -42,7 +43,7 @@ def sweep(a: Tensor, h: Tensor, reverse: bool) -> None:
 class Scan(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, decay: Pair, input: Pair, initial: Pair, formula: Formula) -> Pair:
-        states = fresh(input.new_empty(input.shape))
+        states = new(input, input.shape)
         a, h = view_complex(decay), view_complex(states).copy_(view_complex(input))
         h[0].addcmul_(a[0].to(h.dtype), view_complex(initial))
         sweep(a, h, reverse=False)

@@ -13,11 +13,11 @@ from ..._core.checks import check_positive
 from ..._core.dims import resolve_dim
 from ..._core.layout import join, parts
 from ..._core.operation import operation
+from ..._core.paths import learns
 from ..._core.precision import widen
 from ..._core.private import is_hooked
 from ..._core.types import Pair, RealTensor
 from ..._kernels import pointwise as faster
-from ..._kernels.dispatch import learns
 from ..._tensor.modulus import magnitude, sgn
 from ._channels import along
 from ._sums import spread
